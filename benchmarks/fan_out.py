@@ -117,8 +117,8 @@ def main() -> None:
             if "log-normal" in options.cases:
                 ratios.append(log_normal(each, options.mean))
             costs += [cost(each, items) for items in options.sizes]
-    print_table(["Service", "Case", "Lower bound", "slotwise", "First come", "ForEach"], ratios)
-    print_table(["Service", "Instant items", "Wall time", "Each", "Peak memory"], costs)
+    print_table(["Adapter", "Case", "Lower bound", "slotwise", "First come", "ForEach"], ratios)
+    print_table(["Adapter", "Instant items", "Wall time", "Each", "Peak memory"], costs)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def main() -> None:
         with bench(name) as each:
             rows += [hold(each, slots, number) for slots in options.slots]
     print_table(
-        ["Service", "Slots", "To fill", "Reads an hour", "Of one core", "Memory", "To cancel all"], rows
+        ["Adapter", "Slots", "To fill", "Reads an hour", "Of one core", "Memory", "To cancel all"], rows
     )
 
 

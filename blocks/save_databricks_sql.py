@@ -12,7 +12,7 @@ from prefect.blocks.core import Block
 
 from slotwise.blocks import DatabricksSql
 from slotwise.cli.save_block import optional, required, save_block
-from slotwise.jdbc import block_fields
+from slotwise.common.jdbc import block_fields
 
 SIGN_IN = ("token", "client_id", "client_secret", "tenant_id")
 

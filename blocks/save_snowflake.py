@@ -16,7 +16,7 @@ from typing import Any
 from prefect.blocks.core import Block
 
 from slotwise.cli.save_block import optional, required, save_block
-from slotwise.errors import UsageError
+from slotwise.common.errors import UsageError
 
 
 def connector() -> Block:

@@ -9,7 +9,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from slotwise.cli.save_block import optional, required, save_block
-from slotwise.errors import SlotwiseError, UsageError
+from slotwise.common.errors import SlotwiseError, UsageError
 
 
 def build() -> Block:

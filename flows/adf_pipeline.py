@@ -5,22 +5,15 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.adf import Pipeline
-from slotwise.remote.batch import run_items
-from slotwise.remote.cancel import cancel_remote_runs
-from slotwise.remote.results import Run
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.results import Run
+from slotwise.services.adf.adapter import AdfAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(
-    name="adf-pipeline",
-    persist_result=False,
-    on_cancellation=[cancel_remote_runs],
-    on_failure=[notify_failure],
-    on_crashed=[notify_failure],
-)
+@flow(name="adf-pipeline", **REMOTE_FLOW)
 def adf_pipeline(
     pipeline: Annotated[str, Field(description="The name of a published pipeline.")],
     factory: Annotated[str, Field(description="The name of a saved Data Factory block.")],
@@ -34,11 +27,12 @@ def adf_pipeline(
     resume: o.Resume = False,
     plan: o.PlanOnly = False,
     limit: o.Limit = None,
-    notify: Notify = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
 ) -> list[Run] | Plan:
     """Run a Data Factory pipeline for each item, longest first, and return each run's id, state and duration."""
-    options = o.Options(concurrency, poll, timeout, retries, weight, resume, plan, limit)
-    return run_items(Pipeline(factory, pipeline), param, items, options)
+    options = o.RunOptions.among(locals())
+    return run_items(AdfAdapter(factory, pipeline), options)
 
 
 if __name__ == "__main__":

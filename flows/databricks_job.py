@@ -5,22 +5,15 @@ from typing import Annotated, Any
 from prefect import flow
 from pydantic import Field
 
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.batch import run_items
-from slotwise.remote.cancel import cancel_remote_runs
-from slotwise.remote.databricks import Job
-from slotwise.remote.results import Run
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.results import Run
+from slotwise.services.databricks.adapter import DatabricksAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(
-    name="databricks-job",
-    persist_result=False,
-    on_cancellation=[cancel_remote_runs],
-    on_failure=[notify_failure],
-    on_crashed=[notify_failure],
-)
+@flow(name="databricks-job", **REMOTE_FLOW)
 def databricks_job(
     job: Annotated[str | int | None, Field(description="The id or name of an existing job.")] = None,
     credentials: Annotated[
@@ -40,11 +33,12 @@ def databricks_job(
     resume: o.Resume = False,
     plan: o.PlanOnly = False,
     limit: o.Limit = None,
-    notify: Notify = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
 ) -> list[Run] | Plan:
     """Run a Databricks job for each item, longest first, and return each run with its tasks' outputs."""
-    options = o.Options(concurrency, poll, timeout, retries, weight, resume, plan, limit)
-    return run_items(Job(credentials, job, submit), param, items, options)
+    options = o.RunOptions.among(locals())
+    return run_items(DatabricksAdapter(credentials, job, submit), options)
 
 
 if __name__ == "__main__":

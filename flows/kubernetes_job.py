@@ -5,23 +5,16 @@ from typing import Annotated, Literal
 from prefect import flow
 from pydantic import Field
 
-from slotwise.containers import program as p
-from slotwise.containers.manifest import Pod
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.batch import run_items
-from slotwise.remote.cancel import cancel_remote_runs
-from slotwise.remote.results import Run
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.results import Run
+from slotwise.services.containers import program as p
+from slotwise.services.kubernetes.manifest import Pod
 from slotwise.slots.plan import Plan
 
 
-@flow(
-    name="kubernetes-job",
-    persist_result=False,
-    on_cancellation=[cancel_remote_runs],
-    on_failure=[notify_failure],
-    on_crashed=[notify_failure],
-)
+@flow(name="kubernetes-job", **REMOTE_FLOW)
 def kubernetes_job(
     image: Annotated[str, Field(description="The image to run.")],
     command: Annotated[list[str] | None, Field(description="What to run in place of its entrypoint.")] = None,
@@ -56,16 +49,17 @@ def kubernetes_job(
     resume: o.Resume = False,
     plan: o.PlanOnly = False,
     limit: o.Limit = None,
-    notify: Notify = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
 ) -> list[Run] | Plan:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
-    from slotwise.containers.kubernetes import KubernetesJob  # An extra: the flow loads without it.
+    from slotwise.services.kubernetes.adapter import KubernetesAdapter  # An extra: the flow loads without it.
 
-    options = o.Options(concurrency, poll, timeout, retries, weight, resume, plan, limit)
+    options = o.RunOptions.among(locals())
     program = p.Program(command or [], args or [], env or {}, secrets or {}, checkout or {})
     pod = Pod(image, namespace, resources or {}, annotations or {}, pull_policy, pull_secret, service_account)
-    job = KubernetesJob(program, pod, param or {}, credentials, start_timeout)
-    return run_items(job, param, items, options)
+    job = KubernetesAdapter(program, pod, param or {}, credentials, start_timeout)
+    return run_items(job, options)
 
 
 if __name__ == "__main__":

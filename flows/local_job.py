@@ -2,23 +2,16 @@
 
 from prefect import flow
 
-from slotwise.containers import program as p
-from slotwise.containers.local import LocalJob
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.batch import run_items
-from slotwise.remote.cancel import cancel_remote_runs
-from slotwise.remote.results import Run
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.results import Run
+from slotwise.services.containers import program as p
+from slotwise.services.local.adapter import LocalAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(
-    name="local-job",
-    persist_result=False,
-    on_cancellation=[cancel_remote_runs],
-    on_failure=[notify_failure],
-    on_crashed=[notify_failure],
-)
+@flow(name="local-job", **REMOTE_FLOW)
 def local_job(
     checkout: dict[str, str],
     args: p.Args = None,
@@ -32,9 +25,10 @@ def local_job(
     retries: o.Retries = 0,
     weight: o.Weight = None,
     limit: o.Limit = None,
-    notify: Notify = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
 ) -> list[Run] | Plan:
     """Run a process for each item, each in a checkout of its own."""
-    options = o.Options(concurrency, poll, timeout, retries, weight, limit=limit)
+    options = o.RunOptions.among(locals())
     program = p.Program([], args or [], env or {}, secrets or {}, checkout)
-    return run_items(LocalJob(program, param or {}), param, items, options)
+    return run_items(LocalAdapter(program, param or {}), options)

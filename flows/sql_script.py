@@ -6,14 +6,13 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.batch import run_items
-from slotwise.remote.cancel import cancel_remote_runs
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.services.sql.engines import connect
+from slotwise.services.sql.results import SqlResult, deliver, destination
+from slotwise.services.sql.runner import statement_by_statement
 from slotwise.slots.plan import Plan
-from slotwise.sql.engines import connect
-from slotwise.sql.results import SqlResult, deliver, destination
-from slotwise.sql.runner import statement_by_statement
 
 Connection = Annotated[
     str,
@@ -21,13 +20,7 @@ Connection = Annotated[
 ]
 
 
-@flow(
-    name="sql-script",
-    persist_result=False,
-    on_cancellation=[cancel_remote_runs],
-    on_failure=[notify_failure],
-    on_crashed=[notify_failure],
-)
+@flow(name="sql-script", **REMOTE_FLOW)
 def sql_script(
     file: Annotated[str, Field(description="A file of SQL statements, in which `:name` is a parameter.")],
     connection: Connection,
@@ -42,14 +35,15 @@ def sql_script(
     resume: o.Resume = False,
     plan: o.PlanOnly = False,
     limit: o.Limit = None,
-    notify: Notify = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
 ) -> SqlResult | Plan:
     """Run a SQL script for each item, longest first, and return the rows of its last statement."""
-    options = o.Options(concurrency, poll, timeout, retries, weight, resume, plan, limit)
+    options = o.RunOptions.among(locals())
     target = destination(output)
     with connect(connection).loaded(file) as engine:
         # A statement may not be retried alone, as inside a transaction, so the steps do the retrying.
-        runs = run_items(engine, param, items, replace(options, retries=0), statement_by_statement(options))
+        runs = run_items(engine, replace(options, retries=0), statement_by_statement(options))
     return runs if isinstance(runs, Plan) else deliver(runs, target)
 
 

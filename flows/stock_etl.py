@@ -2,14 +2,15 @@
 
 from prefect import flow
 
-from slotwise.notify import Notify, notify_failure
-from slotwise.report.stocks import report
-from slotwise.stocks import parameters as p
-from slotwise.stocks.sources import find_files
-from slotwise.stocks.staging import open_staging
-from slotwise.stocks.steps import extract, load, prune, stage_files, task_runner
-from slotwise.stocks.summary import Summary
-from slotwise.stocks.warehouses import open_warehouse
+from slotwise.runs.notify import notify_failure
+from slotwise.runs.options import Notify
+from slotwise.services.stocks import parameters as p
+from slotwise.services.stocks.report import report
+from slotwise.services.stocks.sources import find_files
+from slotwise.services.stocks.staging import open_staging
+from slotwise.services.stocks.steps import extract, load, prune, stage_files, task_runner
+from slotwise.services.stocks.summary import Summary
+from slotwise.services.stocks.warehouses import open_warehouse
 
 
 @flow(name="stock-etl", on_failure=[notify_failure], on_crashed=[notify_failure])

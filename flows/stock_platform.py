@@ -8,11 +8,12 @@ from pydantic import Field
 from slotwise.flows.adf_pipeline import adf_pipeline
 from slotwise.flows.databricks_job import databricks_job
 from slotwise.flows.stock_etl import stock_etl
-from slotwise.notify import Notify, notify_failure
-from slotwise.remote import options as o
-from slotwise.remote.cancel import cancel_remote_runs
-from slotwise.remote.results import Run
-from slotwise.stocks import parameters as p
+from slotwise.runs import options as o
+from slotwise.runs.cancel import cancel_remote_runs
+from slotwise.runs.notify import notify_failure
+from slotwise.runs.options import Notify
+from slotwise.runs.results import Run
+from slotwise.services.stocks import parameters as p
 
 
 @flow(

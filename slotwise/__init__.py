@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from slotwise.errors import SlotwiseError, UsageError
+from slotwise.common.errors import SlotwiseError, UsageError
 
 if TYPE_CHECKING:
-    from slotwise.remote.cancel import cancel_remote_runs
-    from slotwise.remote.results import Run, RunsFailed
+    from slotwise.runs.cancel import cancel_remote_runs
+    from slotwise.runs.results import Run, RunsFailed
     from slotwise.slots.fanout import fan_out
     from slotwise.slots.stop import stopping
 
@@ -15,9 +15,9 @@ __all__ = ["Run", "RunsFailed", "SlotwiseError", "UsageError", "cancel_remote_ru
 
 # Imported on first use: most of them bring Prefect, which `slotwise --help` must not wait for.
 _HOMES = {
-    "Run": "remote.results",
-    "RunsFailed": "remote.results",
-    "cancel_remote_runs": "remote.cancel",
+    "Run": "runs.results",
+    "RunsFailed": "runs.results",
+    "cancel_remote_runs": "runs.cancel",
     "fan_out": "slots.fanout",
     "stopping": "slots.stop",
 }

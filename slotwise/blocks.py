@@ -7,8 +7,8 @@ from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 
-from slotwise.errors import SlotwiseError, UsageError
-from slotwise.jdbc import block_fields
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.jdbc import block_fields
 
 B = TypeVar("B", bound=Block)
 

@@ -1,50 +1,6 @@
-"""Telling someone that a run failed, through any of Prefect's notification blocks."""
+"""The names that generated modules import. Users have stored those modules, so this path never changes."""
 
-import asyncio
-import inspect
-from typing import Annotated, Any
+from slotwise.runs.notify import notify_failure
+from slotwise.runs.options import Notify
 
-from prefect import Flow, State
-from prefect.blocks.core import Block
-from prefect.client.schemas import FlowRun
-from prefect.utilities.urls import url_for
-from pydantic import Field
-
-from slotwise.errors import SlotwiseError
-from slotwise.logs import logger
-
-Notify = Annotated[
-    str | None,
-    Field(description="A notification block, as TYPE/NAME, that is told when the run fails or crashes."),
-]
-
-
-def notify_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """An `on_failure` and `on_crashed` hook for a flow that has a `notify` parameter."""
-    name = flow_run.parameters.get("notify")
-    if not name:
-        return
-    link = url_for(flow_run) or f"Flow run {flow_run.id}"
-    try:
-        sent = notification_block(name).notify(
-            body=f"{state.message}\n\n{link}", subject=f"{flow.name} {state.name}: {flow_run.name}"
-        )
-        if inspect.iscoroutine(sent):
-            asyncio.run(sent)
-        logger().info("Notified %s.", name)
-    except SlotwiseError as error:
-        logger().error("No notification was sent. %s", error)
-    except Exception as error:
-        # A webhook's URL is its secret, and HTTP errors quote it.
-        logger().error("The block %s could not send the notification (%s).", name, type(error).__name__)
-
-
-def notification_block(name: str) -> Any:
-    remedy = "Name a saved notification block as TYPE/NAME, such as slack-webhook/alerts."
-    try:
-        block = Block.load(name, _sync=True)  # type: ignore[call-arg]
-    except ValueError:
-        raise SlotwiseError(f"There is no block {name} on this Prefect server.", remedy) from None
-    if not hasattr(block, "notify"):
-        raise SlotwiseError(f"The block {name} cannot send notifications.", remedy)
-    return block
+__all__ = ["Notify", "notify_failure"]

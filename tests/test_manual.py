@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from slotwise.cli import app
+from slotwise.cli import build_app
 from tests.support.adf import Factory
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 
+app = build_app()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -37,7 +38,7 @@ def leaves(command, path=()):
 def test_a_command_in_the_manual_is_one_that_slotwise_takes(line):
     command, _, _ = app.parse_args(shlex.split(line, comments=True), exit_on_error=False, print_error=False)
 
-    assert command.__module__.startswith("slotwise.cli.")
+    assert command.__module__.startswith("slotwise.")
 
 
 @pytest.mark.parametrize("path", leaves(app), ids=" ".join)

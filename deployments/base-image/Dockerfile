@@ -9,7 +9,7 @@ RUN apt-get update \
 COPY requirements.lock /tmp/requirements.lock
 RUN pip install --no-cache-dir --constraint /tmp/requirements.lock pandas
 
-COPY slotwise/containers/entrypoint.py /opt/slotwise/entrypoint.py
+COPY slotwise/services/containers/entrypoint.py /opt/slotwise/entrypoint.py
 
 RUN useradd --create-home --uid 1000 task
 USER 1000

@@ -11,40 +11,42 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from slotwise.cli.adf import adf
-from slotwise.cli.cancel import cancel
-from slotwise.cli.collector import collect_less
-from slotwise.cli.databricks import databricks
-from slotwise.cli.doctor import doctor
-from slotwise.cli.kubernetes import kubernetes
-from slotwise.cli.pipeline import pipeline
-from slotwise.cli.sql import sql
-from slotwise.cli.stock_platform import stock_platform
-from slotwise.cli.stocks import stocks
-from slotwise.errors import SlotwiseError, UsageError
-from slotwise.slots.signals import heeding
-from slotwise.text import printable
+from slotwise.cli import commands
+from slotwise.cli.garbage_collection import collect_less
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.text import printable
+from slotwise.compat.signals import resend_dropped_signals
 
-app = App(
-    name="slotwise",
-    help="Run stock ETL, Data Factory, Databricks, SQL and Kubernetes work as Prefect flows.",
-    version=lambda: version("slotwise"),
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-)
-app.register_install_completion_command(add_to_startup=True)
-for _command in (stocks, adf, databricks, sql, kubernetes, pipeline, stock_platform, cancel, doctor):
-    app.command(_command)
+
+def build_app(chosen: str = "") -> App:
+    """The command line with the chosen command alone, or else with all of them, none imported yet."""
+    app = App(
+        name="slotwise",
+        help="Run data pipelines as Prefect flows, with no idle slot and no job run twice.",
+        version=lambda: version("slotwise"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    app.register_install_completion_command(add_to_startup=True)
+    if chosen and not chosen.startswith("-") and commands.exists(chosen):
+        command = getattr(commands, chosen)
+        app.command(command, name=chosen)
+        return app
+    for name, summary in commands.summaries().items():
+        group = None if name in commands.OWN else "Services"
+        app.command(f"{commands.__name__}:{name}", name=name, help=summary, group=group)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0 on success, 1 where work failed, and 2 for wrong usage."""
     collect_less()
+    arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with heeding():
-            app(arguments, exit_on_error=False, print_error=False)
+        with resend_dropped_signals():
+            build_app(*arguments[:1])(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(f"{error}\n  Add --help to see the options.", 2)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-from slotwise.errors import SlotwiseError
-from slotwise.report.output import Format, write_rows
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.output import Format, write_rows
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -26,8 +26,8 @@ def cancel(flow_run: str, /, *, format: Format = "table") -> None:
     from prefect.states import Cancelled
 
     from slotwise.cli.server import prefect_server
-    from slotwise.remote.cancel import cancel_left_by
-    from slotwise.remote.loop import UNKNOWN
+    from slotwise.runs.cancel import cancel_left_by
+    from slotwise.runs.loop import UNKNOWN
     from slotwise.slots.lineage import lineage
 
     with prefect_server(), get_client(sync_client=True) as client:

@@ -1,8 +1,8 @@
 """`slotwise doctor`."""
 
-from slotwise.errors import SlotwiseError
-from slotwise.report.output import Format, write_rows
-from slotwise.text import count
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.output import Format, write_rows
+from slotwise.common.text import count
 
 
 def doctor(*blocks: str, format: Format = "table") -> None:
@@ -20,8 +20,8 @@ def doctor(*blocks: str, format: Format = "table") -> None:
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
 
+    from slotwise.cli.health import Finding, check_blocks, check_plug_ins, check_pool, saved_blocks
     from slotwise.cli.server import prefect_server
-    from slotwise.doctor import Finding, check_blocks, check_pool, saved_blocks
 
     configured = bool(get_current_settings().api.url)
     with prefect_server(), get_client(sync_client=True) as client:
@@ -32,6 +32,8 @@ def doctor(*blocks: str, format: Format = "table") -> None:
         else:
             fix = "To deploy, run `prefect server start` and set PREFECT_API_URL."
             findings = [Finding("server", "ok", "None is configured, so each command runs its own.", fix)]
+        if not blocks:
+            findings += check_plug_ins()
         findings += check_blocks(blocks or saved_blocks(client))
     failed = [finding for finding in findings if finding.result == "FAILED"]
     if format == "table":

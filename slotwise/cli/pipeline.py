@@ -7,9 +7,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from slotwise.errors import SlotwiseError, UsageError
-from slotwise.report.output import Format, write_rows
-from slotwise.text import count
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.output import Format, write_rows
+from slotwise.common.text import count
 
 pipeline = App(
     name="pipeline",
@@ -32,7 +32,7 @@ def check(*paths: Paths, platform: PlatformFile = None) -> None:
 
     Example: `slotwise pipeline check deployments`
     """
-    from slotwise.pipelines.sources import load
+    from slotwise.pipelines.language.sources import load
 
     print(f"{count(len(load(paths or HERE, platform)), 'pipeline')} checked: no problems.")
 
@@ -56,8 +56,8 @@ def build(
     check
         Write nothing, and fail if the modules there are not what would be written.
     """
-    from slotwise.pipelines.build import survey, write
-    from slotwise.pipelines.sources import load
+    from slotwise.pipelines.build.modules import survey, write
+    from slotwise.pipelines.language.sources import load
 
     paths = paths or HERE
     modules = survey(load(paths, platform), paths, output)
@@ -92,10 +92,10 @@ def run(
     resume
         Retry the newest earlier run with the same parameters, running only what did not succeed.
     """
-    from slotwise.cli.remote import pairs
-    from slotwise.pipelines.problems import suggest
-    from slotwise.pipelines.sources import load
-    from slotwise.remote.results import RunsFailed
+    from slotwise.cli.flags import pairs
+    from slotwise.pipelines.language.problems import suggest
+    from slotwise.pipelines.language.sources import load
+    from slotwise.runs.results import RunsFailed
 
     given, sources = pairs(param or [], "--param"), load([path], platform)
     if len(sources) != 1:
@@ -107,7 +107,7 @@ def run(
         raise UsageError(f"There is no value for {', '.join(lacking)}.", f"Add --param {lacking[0]}=VALUE.")
 
     from slotwise.cli.server import prefect_server
-    from slotwise.pipelines.run import run as run_now
+    from slotwise.pipelines.build.run import run as run_now
 
     failure = None
     try:
@@ -137,13 +137,13 @@ def deploy(
     prune
         Also remove the deployments that were made from these folders, and whose YAML is gone.
     """
-    from slotwise.pipelines.sources import load
+    from slotwise.pipelines.language.sources import load
 
     paths = paths or HERE
     sources = load(paths, platform, may_be_empty=prune)
 
     from slotwise.cli.server import prefect_server
-    from slotwise.pipelines import deploy as deployments
+    from slotwise.pipelines.build import deploy as deployments
 
     wanted = [deployments.prepare(source) for source in sources]
     with prefect_server():
@@ -161,10 +161,10 @@ def schema(*, platform: bool = False) -> None:
     platform
         Print that of platform.yaml instead.
     """
-    from slotwise.pipelines.platform import Platform
-    from slotwise.pipelines.spec import Pipeline, json_schema
+    from slotwise.pipelines.language.platform import platform_model
+    from slotwise.pipelines.language.spec import json_schema, pipeline_model
 
-    print(json.dumps(json_schema(Platform if platform else Pipeline), indent=2))
+    print(json.dumps(json_schema(platform_model() if platform else pipeline_model()), indent=2))
 
 
 @pipeline.command
@@ -178,7 +178,7 @@ def new(path: Path, /) -> None:
     path
         The file to write, whose stem names the pipeline; .yaml is added if it is left out.
     """
-    from slotwise.pipelines.starter import write_starter
+    from slotwise.pipelines.build.starter import write_starter
 
     file = write_starter(path)
     print(file)

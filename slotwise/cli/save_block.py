@@ -7,8 +7,8 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from slotwise.errors import SlotwiseError, UsageError
-from slotwise.text import printable
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.text import printable
 
 if TYPE_CHECKING:
     from prefect.blocks.core import Block

@@ -11,7 +11,7 @@ from prefect.client.orchestration import get_client
 from prefect.exceptions import Abort, TerminationSignal
 from prefect.settings import get_current_settings
 
-from slotwise.errors import SlotwiseError
+from slotwise.common.errors import SlotwiseError
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def prefect_server() -> Iterator[None]:
     """
     url = get_current_settings().api.url
     try:
-        with _orderly_sigterm(), _configured_server(url) if url else _own_server():
+        with _orderly_sigterm(), _configured_server(url) if url else _embedded_server():
             yield
     except TerminationSignal as termination:
         raise SystemExit(128 + termination.signal) from None
@@ -43,10 +43,10 @@ def _orderly_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _own_server() -> AbstractContextManager[None]:
-    from slotwise.cli.own_server import own_server
+def _embedded_server() -> AbstractContextManager[None]:
+    from slotwise.compat.embedded_server import embedded_server
 
-    return own_server()
+    return embedded_server()
 
 
 @contextmanager

@@ -1,4 +1,1 @@
-"""Pipelines written in YAML: loading, checks, code generation, and what generated code calls.
-
-Everything up to `generate` runs without importing Prefect.
-"""
+"""Pipelines written in YAML. No module here names a service: the registry supplies the kinds of task."""

@@ -15,8 +15,9 @@ from prefect.states import Crashed
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
-from slotwise.errors import UsageError
-from slotwise.slots.digest import digest
+from slotwise.common.digest import digest
+from slotwise.common.errors import UsageError
+from slotwise.common.text import count
 from slotwise.slots.history import recall, remember
 from slotwise.slots.lineage import current_flow_run
 from slotwise.slots.plan import Plan
@@ -24,7 +25,6 @@ from slotwise.slots.pool import every, pool
 from slotwise.slots.progress import Progress, Span
 from slotwise.slots.stop import Stop, Stopped
 from slotwise.slots.timeline import timeline
-from slotwise.text import count
 
 T = TypeVar("T")
 R = TypeVar("R")

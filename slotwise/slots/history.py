@@ -9,9 +9,9 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.objects import Artifact
 
-from slotwise.logs import logger
-from slotwise.slots.digest import digest
-from slotwise.text import markdown
+from slotwise.common.digest import digest
+from slotwise.common.logs import logger
+from slotwise.common.text import markdown
 
 MOST_REMEMBERED = 20_000
 

@@ -6,7 +6,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
 
-from slotwise.errors import UsageError
+from slotwise.common.errors import UsageError
 
 
 def current_flow_run() -> FlowRun:

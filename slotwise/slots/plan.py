@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from slotwise.text import count, duration
+from slotwise.common.text import count, duration
 
 FOREACH_MOST_QUEUES = 50
 

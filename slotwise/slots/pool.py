@@ -15,8 +15,8 @@ from prefect.exceptions import Abort
 from prefect.states import Cancelled
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from slotwise.compat.signals import ignore_signals
 from slotwise.slots.lineage import current_flow_run, lineage
-from slotwise.slots.signals import deaf
 from slotwise.slots.stop import Stop, stopping
 
 WATCH_SECONDS = 2.0
@@ -45,7 +45,7 @@ def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolT
         try:
             yield runner, stop
         except BaseException:
-            clean_up.enter_context(deaf())
+            clean_up.enter_context(ignore_signals())
             raise
     if cancelled and not runs[-1].deployment_id:
         # It is a worker that moves a run from Cancelling to Cancelled, and there is none.

@@ -8,9 +8,9 @@ from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-from slotwise.logs import logger
+from slotwise.common.logs import logger
+from slotwise.common.text import duration
 from slotwise.slots.plan import Plan, makespan
-from slotwise.text import duration
 
 BAR_WIDTH = 20
 QUIET_SECONDS = 60

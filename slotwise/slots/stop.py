@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from weakref import WeakSet
 
-from slotwise.errors import SlotwiseError
-from slotwise.slots.signals import heeding
-from slotwise.text import duration
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import duration
+from slotwise.compat.signals import resend_dropped_signals
 
 
 class Stopped(SlotwiseError):
@@ -58,7 +58,7 @@ def stopping(timeout: float | None = None) -> Iterator[Stop]:
     if timeout is not None:
         timer.start()
     try:
-        with heeding():
+        with resend_dropped_signals():
             yield stop
     except BaseException:
         stop.set("Interrupted")

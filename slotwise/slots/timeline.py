@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Iterator, Sequence
 
+from slotwise.common.text import count, duration, markdown
 from slotwise.slots.plan import Plan
 from slotwise.slots.progress import Span
-from slotwise.text import count, duration, markdown
 
 WIDTH, LEFT = 900, 56
 MOST_SLOWEST, MOST_FAILED = 10, 100

@@ -1,1 +1,1 @@
-"""The steps of the stock ETL: find, extract, reduce to monthly highs, stage and load."""
+"""The public path of the price reader. The stock ETL itself is in slotwise.services.stocks."""

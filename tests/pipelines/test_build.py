@@ -1,13 +1,15 @@
 import inspect
 import shutil
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
-from slotwise.pipelines import spec
-from slotwise.pipelines.calls import FLOWS, POD_DEFAULTS, calls
-from slotwise.pipelines.sources import load
+from slotwise import registry
+from slotwise.pipelines.build.calls import calls
+from slotwise.pipelines.language.kinds import kinds
+from slotwise.pipelines.language.sources import load
+from slotwise.services.containers.options import POD_DEFAULTS
 from tests.support.environment import ROOT
 from tests.support.pipelines import write
 
@@ -15,12 +17,12 @@ SIMPLE = "name: {}\ntasks: [{{name: load, stocks: }}]\n"
 
 
 def parameters(flow):
-    return inspect.signature(getattr(import_module(f"slotwise.flows.{flow}"), flow).fn).parameters
+    return inspect.signature(resolve_name(flow).fn).parameters
 
 
-@pytest.mark.parametrize("kind", FLOWS)
+@pytest.mark.parametrize("kind", [name for name, each in registry.built_in().items() if each.flow])
 def test_a_kinds_options_are_those_of_its_flow(kind):
-    model, taken = getattr(spec, kind.title()), parameters(FLOWS[kind])
+    model, taken = kinds()[kind], parameters(registry.find(kind).flow)
 
     assert set(model.model_fields) == set(taken) - {"resume", "plan", "format"}
     needed = {name for name, each in taken.items() if each.default is each.empty}
@@ -28,7 +30,7 @@ def test_a_kinds_options_are_those_of_its_flow(kind):
 
 
 def test_the_platforms_defaults_for_pods_are_options_of_the_flow():
-    assert set(POD_DEFAULTS) <= set(parameters("kubernetes_job"))
+    assert set(POD_DEFAULTS) <= set(parameters("slotwise.flows.kubernetes_job:kubernetes_job"))
 
 
 def test_the_examples_cover_every_kind_and_their_modules_are_the_same_bytes_in_any_folder(offline):
@@ -37,9 +39,9 @@ def test_the_examples_cover_every_kind_and_their_modules_are_the_same_bytes_in_a
     result = offline("build", "elsewhere", "--check")
 
     assert result.returncode == 0, result.stderr
-    assert {task.kind for each in load([Path("elsewhere")]) for task in each.pipeline.tasks} == set(
-        spec.KINDS
-    )
+    assert {task.kind for each in load([Path("elsewhere")]) for task in each.pipeline.tasks} == {
+        name for name, each in registry.built_in().items() if each.options
+    }
 
 
 def test_check_fails_for_a_missing_stale_or_orphaned_module_and_build_mends_it(offline):

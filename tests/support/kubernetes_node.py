@@ -164,7 +164,7 @@ class Node:
         spec = pod["spec"]["containers"][0]
         command = [expand(word, variables) for word in [*spec.get("command", []), *spec.get("args", [])]]
         if "/base" in spec["image"] and "command" not in spec:
-            command = [sys.executable, "-P", ROOT / "slotwise/containers/entrypoint.py", *command]
+            command = [sys.executable, "-P", ROOT / "slotwise/services/containers/entrypoint.py", *command]
         environment = {"PATH": os.environ["PATH"], "HOME": "/nonexistent", "LANG": "C.UTF-8", **variables}
         process = subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True

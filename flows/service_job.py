@@ -1,0 +1,42 @@
+"""Run a plug-in's adapter once, or once for each item. It is the flow of every service that has none of its own."""
+
+import json
+from typing import Annotated, Any
+
+from prefect import flow
+from pydantic import Field
+
+from slotwise import registry
+from slotwise.runs import options as o
+from slotwise.runs.batch import run_items
+from slotwise.runs.calls import options_model
+from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.results import Run
+from slotwise.slots.plan import Plan
+
+
+@flow(name="service-job", **REMOTE_FLOW)
+def service_job(
+    service: Annotated[str, Field(description="The name under which the service is registered.")],
+    options: Annotated[dict[str, Any] | None, Field(description="The service's own options.")] = None,
+    param: o.Param = None,
+    items: o.Items = None,
+    concurrency: o.Concurrency = o.CONCURRENCY,
+    poll: o.Poll = o.POLL,
+    timeout: o.Timeout = None,
+    retries: o.Retries = 0,
+    weight: o.Weight = None,
+    resume: o.Resume = False,
+    plan: o.PlanOnly = False,
+    limit: o.Limit = None,
+    notify: o.Notify = None,
+    key: o.Key = None,
+) -> list[Run] | Plan:
+    """Run a registered service for each item, longest first, and return each run's id, state and duration."""
+    shared = o.RunOptions.among(locals())
+    registration = registry.find(service)
+    address = options_model(registration).model_validate(options or {}).model_dump(mode="json")
+    adapter = registry.load(registration, registration.adapter)(**address)
+    adapter.kind, adapter.address = service, adapter.address or address
+    adapter.target = adapter.target or f"{service} {json.dumps(address, sort_keys=True)}"
+    return run_items(adapter, shared)

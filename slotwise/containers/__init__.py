@@ -1,1 +1,0 @@
-"""Running users' own code: as Kubernetes Jobs, or as processes on this machine."""

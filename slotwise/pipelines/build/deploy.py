@@ -1,0 +1,183 @@
+"""Making Prefect's deployments match the YAML. Everything that can be refused is, before the first change."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.pipelines.build.modules import FOLDER, load_flow
+from slotwise.pipelines.runtime.bundle import STEP, pack
+from slotwise.pipelines.build.calls import files
+from slotwise.pipelines.build.generate import FUNCTION, generate
+from slotwise.pipelines.build.origin import Origin, origin
+from slotwise.pipelines.language.sources import PipelineFile
+from slotwise.common.digest import digest
+
+TAG = "slotwise-pipeline"
+# Prefect repeats a pull step's arguments in an event, and refuses an event past 1.5 MB.
+MOST_PACKED_BYTES = 1_000_000
+MOST_BYTES = 64 * 2**20
+PAGE = 50
+
+
+@dataclass(frozen=True)
+class Wanted:
+    source: PipelineFile
+    origin: Origin
+    schedules: list[CronSchedule]
+    # The rest of the arguments of `create_deployment`.
+    fields: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.source.pipeline.name
+
+
+def prepare(source: PipelineFile) -> Wanted:
+    pipeline, home = source.pipeline, source.path.parent
+    module = home / FOLDER / source.module
+    text = generate(source, module.parent)
+    flow, where = load_flow(source, text), origin(source.path)
+
+    read = files(source)
+    if sum(file.stat().st_size for file in read) > MOST_BYTES:
+        raise _too_large(source)
+    contents = {module: text.encode(), **{file: file.read_bytes() for file in read}}
+    top = os.path.commonpath([os.path.abspath(path) for path in [home, *contents]])  # noqa: PTH100
+    inside = {path: Path(os.path.relpath(path, top)).as_posix() for path in contents}
+    archive = pack({inside[path]: content for path, content in contents.items()})
+    if len(archive) * 3 / 4 > MOST_PACKED_BYTES:
+        raise _too_large(source)
+
+    schedules = []
+    if schedule := pipeline.schedule:
+        zone = schedule.timezone or source.platform.defaults.timezone
+        schedules.append(CronSchedule(cron=schedule.cron, timezone=zone))
+    hashes = {inside[path]: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
+    folder = f"slotwise-pipelines/{digest(hashes)}"
+    step = {
+        "folder": folder,
+        "archive": archive,
+        "project": quote(where.project),
+        "source": quote(where.path),
+    }
+    schema = flow.parameters.model_dump_for_openapi()
+    fields = {
+        "version": digest(hashes, where),
+        "description": pipeline.description or f"Deployed from {source.path.name}.",
+        "entrypoint": f"{folder}/{inside[module]}:{FUNCTION}",
+        "pull_steps": [{STEP: step}],
+        "work_pool_name": source.platform.work_pool,
+        "parameter_openapi_schema": schema,
+        # A hook reads `notify` from the run's parameters, which a signature's defaults do not reach.
+        "parameters": {
+            n: p["default"] for n, p in schema["properties"].items() if p.get("default") is not None
+        },
+    }
+    return Wanted(source, where, schedules, fields)
+
+
+def deploy(wanted: Sequence[Wanted], prune: Sequence[Path] = ()) -> Iterator[tuple[str, str]]:
+    """Yields each deployment's name and what was done to it. `prune` is where YAML may have gone from."""
+    with get_client(sync_client=True) as client:
+        for pool in {each.fields["work_pool_name"] for each in wanted}:
+            _require_pool(client, pool)
+        existing = [_existing(client, each) for each in wanted]
+        scopes, names = [origin(path) for path in prune], {each.name for each in wanted}
+        gone = [
+            found
+            for found in (_ours(client) if scopes else ())
+            if found.name not in names and (made := _origin(found)) and any(s.holds(made) for s in scopes)
+        ]
+        for each, found in zip(wanted, existing, strict=True):
+            same = found is not None and _matches(found, each)
+            if not same:
+                _save(client, each, found)
+            yield f"{each.name}/{each.name}", "unchanged" if same else "updated" if found else "created"
+        for found in gone:
+            client.delete_deployment(found.id)
+            yield f"{found.name}/{found.name}", "removed"
+
+
+def _require_pool(client: SyncPrefectClient, name: str) -> None:
+    try:
+        client.read_work_pool(name)
+    except ObjectNotFound:
+        raise SlotwiseError(
+            f"There is no work pool {name!r}, so nothing was deployed.",
+            f"Create it: prefect work-pool create {name} --type process",
+        ) from None
+
+
+def _existing(client: SyncPrefectClient, wanted: Wanted) -> DeploymentResponse | None:
+    named = {"name": {"any_": [wanted.name]}}
+    found = client.read_deployments(
+        flow_filter=FlowFilter.model_validate(named), deployment_filter=DeploymentFilter.model_validate(named)
+    )
+    if not found:
+        return None
+    made = _origin(found[0])
+    if made is None or made.project not in ("", wanted.origin.project):
+        whose = f"comes from {made.project}" if made else "was not made from YAML"
+        raise SlotwiseError(
+            f"{wanted.source.path}: the deployment {wanted.name}/{wanted.name} "
+            f"{whose}, so nothing was deployed.",
+            f"Rename this pipeline, or remove that one: prefect deployment delete {wanted.name}/{wanted.name}",
+        )
+    return found[0]
+
+
+def _ours(client: SyncPrefectClient) -> Iterator[DeploymentResponse]:
+    tagged = DeploymentFilter.model_validate({"tags": {"all_": [TAG]}})
+    for offset in count(0, PAGE):
+        yield from (page := client.read_deployments(deployment_filter=tagged, limit=PAGE, offset=offset))
+        if len(page) < PAGE:
+            return
+
+
+def _origin(deployment: DeploymentResponse) -> Origin | None:
+    step = next((step[STEP] for step in deployment.pull_steps or [] if STEP in step), None)
+    return Origin(unquote(step["project"]), unquote(step["source"])) if step else None
+
+
+def _matches(found: DeploymentResponse, wanted: Wanted) -> bool:
+    """Also false where the UI was used to change what the YAML sets."""
+    same = all(
+        getattr(found, key) == wanted.fields[key] for key in ("version", "work_pool_name", "parameters")
+    )
+    return same and TAG in found.tags and [each.schedule for each in found.schedules] == wanted.schedules
+
+
+def _save(client: SyncPrefectClient, wanted: Wanted, found: DeploymentResponse | None) -> None:
+    # What the YAML has no key for is the operators' to set, and stays: a pause, tags, job variables, a limit.
+    kept: dict[str, Any] = {"tags": [TAG]}
+    if found:
+        kept = {key: getattr(found, key) for key in ("paused", "job_variables", "concurrency_options")}
+        kept["tags"] = sorted({TAG, *found.tags})
+        kept["concurrency_limit"] = found.global_concurrency_limit and found.global_concurrency_limit.limit
+        if found.work_pool_name == wanted.fields["work_pool_name"]:
+            kept["work_queue_name"] = found.work_queue_name
+    active = not (found and found.schedules) or any(each.active for each in found.schedules)
+    schedules = [DeploymentScheduleCreate(schedule=each, active=active) for each in wanted.schedules]
+    flow = client.create_flow_from_name(wanted.name)
+    client.create_deployment(flow, wanted.name, schedules=schedules, **wanted.fields, **kept)
+
+
+def _too_large(source: PipelineFile) -> SlotwiseError:
+    return SlotwiseError(
+        f"{source.path}:1: the files that it reads are too large to travel with a deployment: the limit is "
+        f"{MOST_PACKED_BYTES / 1e6:g} MB once compressed. Nothing was deployed.",
+        "Put the large ones where the worker can read them, and name them by an absolute path.",
+    )

@@ -1,0 +1,28 @@
+"""A first pipeline file."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Template
+
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.pipelines.language.platform import FILE_NAMES
+
+
+def write_starter(path: Path) -> Path:
+    if path.is_dir():
+        path /= "my-pipeline"
+    file = path if path.suffix.lower() in (".yaml", ".yml") else path.with_name(f"{path.name}.yaml")
+    name = re.sub(r"[^\w.-]+", "-", file.stem).strip("._-")[:63]
+    if not name or name.lower() == "null" or file.name in FILE_NAMES:
+        raise UsageError(f"{file.stem!r} cannot name a pipeline.", "Choose another name, such as nightly.")
+    template = Template(
+        Path(__file__).with_name("starter.yaml.jinja").read_text(), keep_trailing_newline=True
+    )
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(template.render(name=name, file=file.name))
+    except OSError as error:
+        raise SlotwiseError(f"{file}: {error.strerror}.", "Choose another name or folder.") from None
+    return file

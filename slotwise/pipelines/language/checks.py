@@ -1,0 +1,198 @@
+"""The rules that span several values, one function each.
+
+They read the document and not the spec, so that a fault in one value hides no other.
+"""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.references import BARE, FORMS, references
+from slotwise.pipelines.language.document import Document, Map, Place, at, is_null, scalars
+from slotwise.pipelines.language.entries import Entry
+from slotwise.pipelines.language.files import is_bundled
+from slotwise.pipelines.language.kinds import kinds
+from slotwise.pipelines.language.platform import Platform
+from slotwise.pipelines.language.problems import Problem, suggest
+from slotwise.pipelines.language.spec import MOST_TASKS, entries, task_kinds
+from slotwise.pipelines.language.validation import spelt
+
+CURLY = "“”„‟‘’‚‛″"
+DASHES = "‐‑‒–—―−"
+# An apostrophe in a word and a dash between words or numbers are ordinary text.
+_PASTED = re.compile(rf"[“”„‟″]|(?<!\w)[{CURLY}]|[{CURLY}](?!\w)|^-?[{DASHES}]|(?<=\s)-?[{DASHES}](?=\S)")
+MOST_SUGGESTIONS = 50
+
+
+def check(document: Document, platform: Platform) -> Iterator[Problem]:
+    tasks = entries(document)
+    if len(tasks) > MOST_TASKS:
+        what = f"there are more than {MOST_TASKS} tasks"
+        yield document.problem(
+            ["tasks"], what, "Use for_each for tasks that are alike, or split the pipeline."
+        )
+        return
+    for rule in (duplicate_names, unknown_needs, cycles, defaults_for_a_schedule, pasted_characters):
+        yield from rule(document, tasks)
+    yield from policy_breaches(document, tasks, platform)
+    for task in tasks:
+        for task_rule in (one_kind, options_without_items, missing_files, unknown_references, unknown_fields):
+            yield from task_rule(task)
+        for kind in task.kinds:
+            yield from kinds()[kind].check(task, kind, platform)
+
+
+def policy_breaches(document: Document, tasks: list[Entry], platform: Platform) -> Iterator[Problem]:
+    policy = platform.policy
+    names: list[tuple[Place, str | None]] = [(("name",), policy.pipeline_names)]
+    names += [(("tasks", task.position, "name"), policy.task_names) for task in tasks]
+    for place, pattern in names:
+        name = at(document.root, *place)
+        if pattern and isinstance(name, str) and not re.fullmatch(pattern, name[:100]):
+            what = f"the platform's policy does not allow the name {name!r}"
+            yield document.problem(place, what, f"Choose one that matches {pattern}")
+    for task in tasks:
+        for kind in set(task.kinds) - set(policy.kinds):
+            what = f"the platform's policy does not allow {kind} tasks"
+            yield task.problem([kind], what, f"It allows: {', '.join(policy.kinds)}.")
+
+
+def duplicate_names(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    first: dict[str, Entry] = {}
+    for task in tasks:
+        if task.name and (other := first.setdefault(task.name, task)) is not task:
+            line = document.line(["tasks", other.position, "name"])
+            what = f"duplicate task name {task.name!r}, first used on line {line}"
+            yield task.problem(["name"], what, "Give each task a name of its own.")
+
+
+def unknown_needs(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    names = dict.fromkeys(task.name for task in tasks if task.name)
+    unknown = ((task, place, need) for task in tasks for place, need in task.needs() if need not in names)
+    for number, (task, place, need) in enumerate(unknown):
+        others = [name for name in names if name != task.name] if number < MOST_SUGGESTIONS else []
+        remedy = "Write several as a list: [one, two]." if "," in need else suggest(need, others)
+        yield task.problem(place, f"{task.title} depends on {need!r}, but no task has that name", remedy)
+
+
+def cycles(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    needs = {
+        task.name: {str(need): ("tasks", task.position, *place) for place, need in task.needs()}
+        for task in tasks
+        if task.name
+    }
+    position = {name: index for index, name in enumerate(needs)}
+    while True:
+        try:
+            TopologicalSorter(needs).prepare()
+            return
+        except CycleError as error:
+            ring = error.args[1][:0:-1]
+            start = ring.index(min(ring, key=position.__getitem__))
+            ring = [*ring[start:], *ring[: start + 1]]
+        what = f"these tasks depend on each other in a cycle: {' -> '.join(ring)}"
+        yield document.problem(needs[ring[0]][ring[1]], what, "Remove one of these dependencies.")
+        needs[ring[0]] = {}
+
+
+def defaults_for_a_schedule(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    if is_null(at(document.root, "schedule")):
+        return
+    for name, value in _parameters(document).items():
+        if is_null(value) or (isinstance(value, Map) and is_null(value.get("default"))):
+            what = f"the parameter {name!r} has no default, so a scheduled run has no value for it"
+            yield document.problem(["parameters", name], what, 'Give it one; "" is empty text.')
+
+
+def pasted_characters(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    for place, value in scalars(document.root):
+        kind = kinds().get(str(place[2])) if len(place) == 5 and place[0] == "tasks" else None
+        if kind and place[3] in kind.argument_keys:
+            found = _PASTED.search(value.typed)
+        else:
+            quoted = value.plain and "description" not in place
+            found = re.match(f"[{CURLY}]", value) if quoted else None
+        if value.plain and "\xa0" in (value[0], value[-1]):
+            what = f"{spelt(place)} has a no-break space at one end, as in text pasted from a web page"
+            yield document.problem(place, what, "Type the line again.")
+        elif found:
+            character = found[0][-1]
+            noun, plain = (
+                ("curly quote", "a straight quote") if character in CURLY else ("long dash", "- or --")
+            )
+            yield document.problem(
+                place,
+                f"{spelt(place)} holds the {noun} {character}, as in text pasted from a web page",
+                f'Type {plain} instead. If it is meant, write "\\u{ord(character):04x}" in double quotes.',
+            )
+
+
+def one_kind(task: Entry) -> Iterator[Problem]:
+    if len(task.kinds) > 1:
+        what = f"{task.title} is both {' and '.join(task.kinds)}"
+        yield task.problem([task.kinds[1]], what, "Make a task of each.")
+    elif not task.kinds and not task.misspelt & set(task_kinds()):
+        yield task.problem([], f"{task.title} has no kind", f"Add exactly one of: {', '.join(task_kinds())}.")
+
+
+def options_without_items(task: Entry) -> Iterator[Problem]:
+    for key in ("concurrency", "weight", "key"):
+        if task.has(key) and task.items()[1] is None and "for_each" not in task.misspelt:
+            yield task.problem(
+                [key], f"{task.title} has {key!r} but no for_each", "Add for_each, or remove it."
+            )
+
+
+def missing_files(task: Entry) -> Iterator[Problem]:
+    for place in [("for_each",), *((kind, key) for kind in task.kinds for key in kinds()[kind].file_keys)]:
+        name = at(task.node, *place)
+        if isinstance(name, str) and task.has(*place) and is_bundled(name) and not task.bundled_file(name):
+            remedy = "A relative path starts at the YAML file's folder, and holds no ${{ }}."
+            yield task.problem(place, f"there is no file {name!r}", remedy)
+    if isinstance(error := task.item_fields, SlotwiseError):
+        yield task.problem(task.items()[0], error.message.rstrip("."), error.remedy or "Correct that file.")
+
+
+def unknown_references(task: Entry) -> Iterator[Problem]:
+    for key in ["for_each", *task.kinds]:
+        for place, text in scalars(task.node.get(key), key):
+            for scope, name in references(text):
+                if fault := _reference_fault(task, place, scope, name):
+                    yield task.problem(place, *fault)
+
+
+def _reference_fault(task: Entry, place: Place, scope: str, name: str) -> tuple[str, str] | None:
+    if scope == "parameters":
+        if name in (declared := _parameters(task.document)):
+            return None
+        return f"the pipeline has no parameter {name!r}", suggest(
+            name, declared, "Declare it under `parameters:`."
+        )
+    if scope != "item":
+        return f"${{{{ {scope} }}}} is neither a parameter nor an item", FORMS
+    if task.items()[1] is None:
+        misspelt = "for_each" in task.misspelt
+        return None if misspelt else (f"{task.title} uses an item but has no for_each", "Add for_each.")
+    if not ((kind := kinds().get(str(place[0]))) and kind.takes_item(place[1:])):
+        return f"{spelt(place)} is the same for all items", "Use the item under `param`."
+    if isinstance(fields := task.item_fields, list) and name not in fields:
+        remedy = "Write ${{ item }} for a plain value." if fields == [BARE] else suggest(name, fields)
+        return f"not every item has a field {name!r}", remedy
+    return None
+
+
+def unknown_fields(task: Entry) -> Iterator[Problem]:
+    """`weight` and `key` name fields of the items."""
+    if not isinstance(fields := task.item_fields, list):
+        return
+    for key in ("weight", "key"):
+        for parent in [(), *((kind,) for kind in task.kinds)]:
+            for place, name in scalars(at(task.node, *parent, key), *parent, key):
+                if not is_null(name) and name not in fields:
+                    yield task.problem(place, f"not every item has a field {name!r}", suggest(name, fields))
+
+
+def _parameters(document: Document) -> dict[str, Any]:
+    return declared if isinstance(declared := at(document.root, "parameters"), Map) else {}

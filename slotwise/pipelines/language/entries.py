@@ -1,0 +1,77 @@
+"""A task as it was typed, valid or not, for the rules that check it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.references import BARE, references
+from slotwise.pipelines.language.document import Document, Map, Place, Scalar, at, is_null, scalars
+from slotwise.pipelines.language.files import beside, is_bundled
+from slotwise.pipelines.language.problems import Problem
+from slotwise.runs.items import load_items
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of the list `tasks`. The places that its methods take and return start at the task."""
+
+    document: Document
+    position: int
+    node: Map
+    # Those of its keys that are kinds of task. A valid task has one.
+    kinds: list[str]
+    # The keys that its unknown keys were probably meant to be.
+    misspelt: set[str | None]
+
+    @property
+    def name(self) -> str | None:
+        return name if isinstance(name := self.node.get("name"), str) else None
+
+    @property
+    def title(self) -> str:
+        return f"task {self.name!r}" if self.name else f"task {self.position + 1}"
+
+    def problem(self, place: Place, what: str, remedy: str) -> Problem:
+        return self.document.problem(["tasks", self.position, *place], what, remedy)
+
+    def has(self, *place: str) -> bool:
+        return not is_null(at(self.node, *place))
+
+    def literal(self, *place: str) -> str | None:
+        """The text at that place, unless a part of it is filled in only when the task runs."""
+        value = at(self.node, *place)
+        return value if isinstance(value, str) and self.has(*place) and not any(references(value)) else None
+
+    def bundled_file(self, name: str | None) -> Path | None:
+        """The file of that name beside the YAML file, if there is one."""
+        with suppress(OSError):
+            if name and is_bundled(name) and (file := beside(self.document.path.parent, name)).is_file():
+                return file
+        return None
+
+    def items(self) -> tuple[Place, Any]:
+        """Where the task's items stand, and their list or the name of their file."""
+        inner = [(kind, "items") for kind in self.kinds if self.has(kind, "items")]
+        place = ("for_each",) if self.has("for_each") or not inner else inner[0]
+        return place, at(self.node, *place) if self.has(*place) else None
+
+    @cached_property
+    def item_fields(self) -> list[str] | SlotwiseError | None:
+        """The fields that every item has, the error in the items' file, or None where they cannot be told now."""
+        _, items = self.items()
+        if isinstance(items, str):
+            try:
+                items = (file := self.bundled_file(items)) and [item.values for item in load_items(file)]
+            except SlotwiseError as error:
+                return error
+        if not items or not isinstance(items, list):
+            return None
+        each = [item if isinstance(item, dict) else [BARE] for item in items]
+        return [name for name in each[0] if all(name in item for item in each)]
+
+    def needs(self) -> list[tuple[Place, Scalar]]:
+        needs = self.node.get("depends_on")
+        return [] if is_null(needs) or isinstance(needs, Map) else list(scalars(needs, "depends_on"))

@@ -1,1 +1,0 @@
-"""What people see: results on standard output, and artifacts in the Prefect UI."""

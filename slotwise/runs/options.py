@@ -1,0 +1,95 @@
+"""The options that all services share. The commands' flags and the YAML keys are made from `RunOptions`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, NamedTuple, Self, get_args
+
+from pydantic import Field
+
+from slotwise.common.errors import UsageError
+
+CONCURRENCY = 20
+MOST_SLOTS = 1000
+POLL = 2.0
+
+
+class Between(NamedTuple):
+    """The lowest and highest value of an option."""
+
+    low: float
+    high: float
+
+
+Param = Annotated[dict[str, Any] | None, Field(description="Parameters for every run.")]
+Items = Annotated[
+    list[dict[str, Any]] | str | None,
+    Field(description="One run for each item, laid over `param`: a list, or a JSON, JSON Lines or CSV file."),
+]
+Concurrency = Annotated[int, Field(description="The most runs at once."), Between(1, MOST_SLOTS)]
+# A service may drop work that is not polled for 15 minutes, as SQL warehouses do.
+Poll = Annotated[float, Field(description="Seconds between polls of the runs."), Between(0.01, 600)]
+Timeout = Annotated[
+    float | None, Field(description="Seconds after which all runs are cancelled and no more start.")
+]
+Retries = Annotated[
+    int, Field(description="How many more attempts a failed item gets."), Between(0, 1_000_000_000)
+]
+Weight = Annotated[
+    str | None,
+    Field(description="A numeric field of the items; the largest start first. Default: past durations."),
+]
+Resume = Annotated[
+    bool, Field(description="Continue the newest earlier run with the same target and parameters.")
+]
+PlanOnly = Annotated[bool, Field(description="Start nothing; show the order and the predicted time.")]
+Limit = Annotated[str | None, Field(description="A global concurrency limit to share with other flow runs.")]
+Notify = Annotated[
+    str | None,
+    Field(description="A notification block, as TYPE/NAME, that is told when the run fails or crashes."),
+]
+Key = Annotated[
+    list[str] | None, Field(description="The fields that identify an item in the duration history.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    param: Param = None
+    items: Items = None
+    concurrency: Concurrency = CONCURRENCY
+    poll: Poll = POLL
+    timeout: Timeout = None
+    retries: Retries = 0
+    weight: Weight = None
+    key: Key = None
+    resume: Resume = False
+    plan: PlanOnly = False
+    limit: Limit = None
+    notify: Notify = None
+
+    @classmethod
+    def among(cls, parameters: Mapping[str, Any]) -> Self:
+        """Pick the shared options out of a flow's parameters, which it passes as `locals()`."""
+        return cls(**{name: parameters[name] for name in SHARED if name in parameters})
+
+    def __post_init__(self) -> None:
+        for name, option in SHARED.items():
+            value, limits = getattr(self, name), option.limits
+            if limits and not limits.low <= value <= limits.high:
+                raise UsageError(f"--{name} must be from {limits.low:,} to {limits.high:,}, not {value}.")
+        if self.timeout is not None and not 0 < self.timeout < 1e9:
+            raise UsageError(f"--timeout must be a number of seconds above 0, not {self.timeout}.")
+
+
+class Option(NamedTuple):
+    type: Any
+    description: str
+    limits: Between | None
+
+
+def _option(annotation: Any) -> Option:
+    kind, field, *limits = get_args(annotation)
+    return Option(kind, field.description, next(iter(limits), None))
+
+
+SHARED = {field.name: _option(field.type) for field in fields(RunOptions)}

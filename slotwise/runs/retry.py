@@ -1,0 +1,37 @@
+"""Asking a service again, for calls that are safe to repeat."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.service import Busy, ReplyLost, Unreachable
+from slotwise.slots.stop import Stop
+
+T = TypeVar("T")
+
+
+def retry_transient(call: Callable[[], T], stop: Stop | None = None, seconds: float = 10) -> T:
+    """Repeat `call` through failures for about `seconds`, and through throttling until `stop` is set."""
+    halt = stop or Stop()
+    backoff = wait_random_exponential(0.25, 8, min=0.1)
+
+    def error(state: RetryCallState) -> BaseException | None:
+        return state.outcome.exception() if state.outcome else None
+
+    def give_up(state: RetryCallState) -> bool:
+        throttled = stop and isinstance(error(state), Busy) and not isinstance(error(state), Unreachable)
+        return halt.is_set() or (not throttled and (state.seconds_since_start or 0) > seconds)
+
+    return Retrying(
+        retry=retry_if_exception_type((Busy, ReplyLost)),
+        wait=lambda state: getattr(error(state), "retry_after", None) or backoff(state),
+        stop=give_up,
+        sleep=halt.wait,  # type: ignore[arg-type]
+        reraise=True,
+    )(call)
+
+
+def cause(error: Exception) -> str:
+    return error.message if isinstance(error, SlotwiseError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,260 @@
+"""The adapter for one Azure Data Factory pipeline."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
+from email.utils import parsedate_to_datetime
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from slotwise.blocks import DataFactory, load_block
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
+from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, ReplyLost, Status
+from slotwise.services.adf.client import QUEUE_FULL, FactoryClient
+
+MARKER = "slotwise_key"
+ACTIVE = ["Queued", "InProgress", "Canceling"]
+ENDS = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED, "Cancelled": Phase.CANCELLED}
+TYPES: dict[str, list[type]] = {
+    "int": [int],
+    "float": [int, float],
+    "bool": [bool],
+    "array": [list],
+    "object": [dict],
+}
+STUDIOS = {"usgovcloudapi.net": "adf.azure.us", "chinacloudapi.cn": "adf.azure.cn"}
+HISTORY = timedelta(days=45)
+SKEW = timedelta(minutes=15)
+
+# The SDK's models are mappings too, under the API's own names. That view skips their slow parsing.
+Json = Mapping[str, Any]
+
+
+class AdfAdapter(Adapter):
+    kind = "adf"
+
+    def __init__(self, factory: str, pipeline: str) -> None:
+        block = load_block(DataFactory, factory)
+        self._block, self._name = block, pipeline
+        self._factory, self._place = FactoryClient(block), (block.resource_group, block.factory_name)
+        self._types: dict[str, str] = {}
+        self._marked: bool | None = None
+        # The factory's clock minus ours, or a cautious guess at it.
+        self._clock_offset = -SKEW
+        self.address = {"factory": factory, "pipeline": pipeline}
+        self.listing_lag = float(os.environ.get("SLOTWISE_LISTING_LAG", 120))
+
+    def check(self, concurrency: int) -> None:
+        try:
+            with self._factory.client() as client:
+                found: Any = client.pipelines.get(
+                    *self._place, self._name, raw_response_hook=self._note_clock
+                )
+        except NotFound as error:
+            raise self._not_found(error) from None
+        # Pipeline names ignore case, but the filter on runs may not.
+        self._name = found.get("name") or self._name
+        self.target = f"pipeline {self._name} of {self._block.factory_name}"
+        declared = found["properties"].get("parameters") or {}
+        self._types = {name: spec.get("type", "string").lower() for name, spec in declared.items()}
+        self._marked = self._types.pop(MARKER, None) == "string"
+        self.parameter_names = list(self._types)
+        if (own := found["properties"].get("concurrency")) and own < concurrency:
+            logger().warning(
+                "The pipeline's own concurrency is %d, so further runs will wait in its queue.", own
+            )
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        # An empty value is no number or list, so it leaves the pipeline's default in place.
+        given = {
+            name: value for name, value in parameters.items() if value != "" or self._types[name] not in TYPES
+        }
+        return {name: _typed(name, self._types[name], value) for name, value in given.items()}
+
+    def start(self, attempt: Attempt) -> str:
+        body = {**attempt.parameters, **({MARKER: attempt.key} if self._marked else {})}
+        with self._factory.client() as client:
+            # An empty map would go out as text/plain.
+            return client.pipelines.create_run(*self._place, self._name, parameters=body or None).run_id
+
+    def find(self, attempt: Attempt) -> list[str]:
+        if self._marked is None:
+            self.check(1)
+        # The offset comes from a header that is cut to whole seconds, so this errs early.
+        earliest = attempt.since + self._clock_offset
+        listed = self._runs(earliest - timedelta(minutes=1))
+        if not self._marked:
+            return self._guess(listed, attempt, earliest)
+        ours = [
+            run
+            for run in self._whole(listed, {MARKER: attempt.key}, earliest)
+            if _echoed(run).get(MARKER) == attempt.key
+        ]
+        # A rerun from the portal keeps the marker. Ours is the first of its group.
+        firsts = [run for run in ours if run.get("runGroupId") == run["runId"]]
+        return [run["runId"] for run in firsts or ours]
+
+    def status(self, run_id: str) -> Status:
+        status = _status(self._read(run_id))
+        # An activity's own error can speak of throttling too. Such a run has done work.
+        no_activity_failed = status.phase == Phase.FAILED and "Operation on target" not in status.message
+        if no_activity_failed and QUEUE_FULL.search(status.message) and not any(self._activities(run_id)):
+            return Status(Phase.NOT_STARTED, "turned away by a full queue", status.message)
+        return status
+
+    def cancel(self, run_id: str) -> None:
+        try:
+            with self._factory.client() as client:
+                client.pipeline_runs.cancel(*self._place, run_id, is_recursive=True)
+        except NotFound as error:
+            # A new run may not be known everywhere yet.
+            raise ReplyLost(error.message) from None
+        except SlotwiseError as error:
+            if "PipelineRunNotRunning" not in error.message:
+                raise
+
+    def active(self) -> Mapping[str, Status]:
+        only = {"operand": "Status", "operator": "In", "values": ACTIVE}
+        runs = self._runs(datetime.now(UTC) - HISTORY, only)
+        return {run["runId"]: _status(run) for run in runs if run.get("status") not in ENDS}
+
+    def link(self, run_id: str) -> str:
+        block = self._block
+        factory = (
+            f"/subscriptions/{block.subscription_id}/resourceGroups/{block.resource_group}"
+            f"/providers/Microsoft.DataFactory/factories/{block.factory_name}"
+        )
+        studio = next(
+            (host for end, host in STUDIOS.items() if end in str(block.management_url)), "adf.azure.com"
+        )
+        return f"https://{studio}/en/monitoring/pipelineruns/{quote(run_id)}?factory={quote(factory)}"
+
+    def explain(self, run_id: str, status: Status) -> str:
+        lines = []
+        for activity in self._activities(run_id):
+            if activity.get("status") == "Failed":
+                error = activity.get("error") or {}
+                code, message = error.get("errorCode") or "none", error.get("message") or status.message
+                lines.append(f"Activity {activity.get('activityName')} failed with code {code}: {message}")
+        return "\n  ".join(islice(dict.fromkeys(lines), 10))
+
+    def _guess(self, listed: Iterator[Json], attempt: Attempt, earliest: datetime) -> list[str]:
+        wanted = {name: value for name, value in attempt.parameters.items() if value not in (None, "")}
+        runs = [
+            run
+            for run in self._whole(listed, wanted, earliest)
+            if _could_be(run, attempt.parameters, earliest)
+        ]
+        for run in runs:
+            late = run.get("runStart") and datetime.fromisoformat(run["runStart"]) > earliest + 2 * SKEW
+            if late or not wanted.keys() <= _echoed(run).keys():
+                raise OutcomeUnknown(
+                    f"The reply to a start was lost, and it may be one of {', '.join(run['runId'] for run in runs)}.",
+                    f"Nothing was started again. Declare the parameter {MARKER} to leave no such doubt.",
+                )
+        return [run["runId"] for run in runs]
+
+    def _whole(self, listed: Iterator[Json], wanted: Parameters, earliest: datetime) -> Iterator[Json]:
+        """A listing may leave parameters out. Where that matters, the run is read on its own."""
+        for run in listed:
+            partial = not wanted.keys() <= _echoed(run).keys()
+            yield self._read(run["runId"]) if partial and _could_be(run, wanted, earliest) else run
+
+    def _read(self, run_id: str) -> Json:
+        with self._factory.client() as client:
+            return client.pipeline_runs.get(*self._place, run_id)
+
+    def _runs(self, after: datetime, *filters: Json) -> Iterator[Json]:
+        named = {"operand": "PipelineName", "operator": "Equals", "values": [self._name]}
+        return self._pages(
+            lambda client, body: client.pipeline_runs.query_by_factory(*self._place, body),
+            after,
+            filters=[named, *filters],
+        )
+
+    def _activities(self, run_id: str) -> Iterator[Json]:
+        return self._pages(
+            lambda client, body: client.activity_runs.query_by_pipeline_run(*self._place, run_id, body),
+            datetime.now(UTC) - HISTORY,
+        )
+
+    def _pages(self, query: Callable[[Any, Json], Json], after: datetime, **fields: object) -> Iterator[Json]:
+        # The bounds are on a run's last update, not its start, so the upper one lies well ahead.
+        before = datetime.now(UTC) + timedelta(days=1)
+        body = {"lastUpdatedAfter": after.isoformat(), "lastUpdatedBefore": before.isoformat(), **fields}
+        while True:
+            with self._factory.client() as client:
+                page = query(client, body)
+            yield from page.get("value") or []
+            if not page.get("continuationToken"):
+                return
+            body["continuationToken"] = page["continuationToken"]
+
+    def _note_clock(self, reply: Any) -> None:
+        if date := reply.http_response.headers.get("Date"):
+            self._clock_offset = parsedate_to_datetime(date) - datetime.now(UTC)
+
+    def _not_found(self, error: NotFound) -> SlotwiseError:
+        names: list[str] = []
+        with suppress(SlotwiseError), self._factory.client() as client:
+            names = [str(each.name) for each in islice(client.pipelines.list_by_factory(*self._place), 1000)]
+        close = get_close_matches(self._name, names) or names[:20]
+        remedy = (
+            f"The factory has: {', '.join(close)}." if close else "Check the name, and the block's factory."
+        )
+        return SlotwiseError(
+            f"There is no pipeline {self._name!r} in {self._block.factory_name}. {error.message}",
+            f"{remedy} Only published pipelines can run.",
+        )
+
+
+def _status(run: Json) -> Status:
+    label, milliseconds = run.get("status") or "Unknown", run.get("durationInMs")
+    seconds = None if milliseconds is None else milliseconds / 1000
+    return Status(ENDS.get(label, Phase.ACTIVE), label, run.get("message") or "", seconds)
+
+
+def _typed(name: str, kind: str, value: object) -> object:
+    """Text from the command line or a CSV file, as the type that the pipeline declares."""
+    if kind == "securestring":
+        raise SlotwiseError(
+            f"{name} is a secure parameter, but Prefect stores parameters in plain text.",
+            "Have the pipeline read it from Key Vault. If it came by --param, delete this flow run and change it.",
+        )
+    if kind not in TYPES or value is None:
+        return value
+    parsed = value
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            parsed = int(value) if kind == "int" else json.loads(value.lower() if kind == "bool" else value)
+    if type(parsed) not in TYPES[kind]:
+        raise SlotwiseError(f"the pipeline declares {name} as {kind}, but its value is {value!r}.")
+    return parsed
+
+
+def _could_be(run: Json, parameters: Parameters, earliest: datetime) -> bool:
+    """Started by a request, no earlier than the attempt, and with no parameter that differs."""
+    if ((run.get("invokedBy") or {}).get("invokedByType") or "").endswith(("Trigger", "PipelineActivity")):
+        return False
+    if run.get("runStart") and datetime.fromisoformat(run["runStart"]) < earliest:
+        return False
+    echoed = _echoed(run)
+    return all(_echoes(str(echoed[name]), value) for name, value in parameters.items() if name in echoed)
+
+
+def _echoed(run: Json) -> Json:
+    return run.get("parameters") or {}
+
+
+def _echoes(text: str, value: object) -> bool:
+    """A run gives its parameters back as text: a list as JSON, a flag in either letter case."""
+    if isinstance(value, str):
+        return text == value
+    with suppress(ValueError):
+        return bool(json.loads(text.lower() if isinstance(value, bool) else text) == value)
+    return value is None or text == str(value)

@@ -1,0 +1,261 @@
+"""The adapter for a Databricks job, or for a one-off run of a spec.
+
+A repair keeps the run's id, so here the run `123` after its second repair is `123#2`.
+"""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from databricks.sdk.service import jobs
+from prefect_databricks import DatabricksCredentials
+
+from slotwise.blocks import load_block
+from slotwise.common.digest import digest
+from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.logs import logger
+from slotwise.service import (
+    Adapter,
+    Attempt,
+    Busy,
+    NotFound,
+    Parameters,
+    Phase,
+    ReplyLost,
+    Status,
+    display_id,
+)
+from slotwise.services.databricks import runs
+from slotwise.services.databricks.client import Workspace
+from slotwise.services.databricks.submit_spec import Spec, load_spec, with_parameters
+
+# The listing of one-off runs is the whole workspace's, at 25 a page. Runs past this are read on their own.
+MOST_LISTED = 250
+STALE_SECONDS = 30
+
+
+class DatabricksAdapter(Adapter):
+    kind = "databricks"
+    idempotent = True
+    listing_lag = 10.0
+
+    def __init__(
+        self, credentials: str, job: str | int | None = None, submit: Spec | str | None = None
+    ) -> None:
+        if (job is None) == (submit is None):
+            raise UsageError("Give either a job or --submit SPEC.")
+        self._workspace = open_workspace(credentials)
+        self._job, self._submit = None if job is None else str(job), submit
+        spec = str(Path(submit).expanduser().absolute()) if isinstance(submit, str) else submit
+        self.address = {"credentials": credentials, "job": job, "submit": spec}
+        # Runs that have just ended, for `explain` and `output`; and the old end of a run under repair.
+        self._ended: dict[str, jobs.Run] = {}
+        self._stale: dict[str, tuple[int | None, float]] = {}
+        self._refused_at: dict[str, float] = {}
+        self._links: dict[str, str] = {}
+
+    @cached_property
+    def _spec(self) -> Spec:
+        assert self._submit is not None
+        return load_spec(self._submit)
+
+    @cached_property
+    def _job_id(self) -> int:
+        assert self._job is not None
+        if self._job.isdecimal():
+            return int(self._job)
+        with self._workspace.client() as client:
+            found = [job.job_id for job in client.jobs.list(name=self._job, limit=100) if job.job_id]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            ids = ", ".join(map(str, found))
+            raise SlotwiseError(f"Several jobs are named {self._job!r}.", f"Give one of their ids: {ids}.")
+        raise SlotwiseError(
+            f"There is no job named {self._job!r} on {self._workspace.host}.",
+            "Check the name, and that the block's identity may view the job.",
+        )
+
+    def check(self, concurrency: int) -> None:
+        if self._job is None:
+            name = self._spec.get("run_name") or self._spec["tasks"][0]["task_key"]
+            self.target = f"one-off run {name} ({digest(self._spec)[:8]}) on {self._workspace.host}"
+            # Wrong credentials should show now, not as a start that waits for ever.
+            with self._workspace.client() as client:
+                next(client.jobs.list(limit=1), None)
+            return
+        job_id = self._job_id
+        with self._workspace.client() as client:
+            settings = client.jobs.get(job_id).settings or jobs.JobSettings()
+        self.target = f"job {job_id} on {self._workspace.host}"
+        self.parameter_names = [parameter.name for parameter in settings.parameters or []] or None
+        if (own := 1 if settings.max_concurrent_runs is None else settings.max_concurrent_runs) < concurrency:
+            logger().warning(
+                "The job's max_concurrent_runs is %d, below --concurrency: further runs will wait in its queue.",
+                own,
+            )
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        texts = {
+            name: value if isinstance(value, str) else json.dumps(value) for name, value in parameters.items()
+        }
+        if self._job is None:
+            with_parameters(self._spec, texts)
+        return texts
+
+    def start(self, attempt: Attempt) -> str:
+        return self._repair(attempt) or self._run_anew(attempt)
+
+    def find(self, attempt: Attempt) -> list[str]:
+        # No call looks a token up. Repeating the start gives the run, at worst one that only now begins.
+        return [self.start(attempt)]
+
+    def status(self, run_id: str) -> Status:
+        run = self._read(run_id)
+        status = runs.status(run)
+        if status.phase == Phase.ACTIVE:
+            return status
+        old_end, until = self._stale.get(run_id, (None, 0.0))
+        just_repaired = (
+            status.phase != Phase.SUCCEEDED and run.end_time == old_end and time.monotonic() < until
+        )
+        if just_repaired or runs.repair_pending(run, _repairs_in(run_id)):
+            return Status(Phase.ACTIVE, "waiting for its repair")
+        self._ended[run_id] = run
+        return status
+
+    def cancel(self, run_id: str) -> None:
+        try:
+            with self._workspace.client() as client:
+                client.jobs.cancel_run(int(display_id(run_id)))
+        except SlotwiseError:
+            if self.status(run_id).phase == Phase.ACTIVE:
+                raise
+
+    def active(self) -> Mapping[str, Status]:
+        which: dict[str, Any] = (
+            {"job_id": self._job_id} if self._job else {"run_type": jobs.RunType.SUBMIT_RUN}
+        )
+        with self._workspace.client() as client:
+            listed = client.jobs.list_runs(active_only=True, limit=25, **which)
+            statuses = {
+                str(run.run_id): runs.status(run)
+                for run in islice(listed, 1000 if self._job else MOST_LISTED)
+            }
+        return {run_id: status for run_id, status in statuses.items() if status.phase == Phase.ACTIVE}
+
+    def link(self, run_id: str) -> str | None:
+        number = display_id(run_id)
+        job = self.__dict__.get("_job_id")
+        return self._links.get(number) or (f"{self._workspace.url}/jobs/{job}/runs/{number}" if job else None)
+
+    def explain(self, run_id: str, status: Status) -> str:
+        run = self._ended.pop(run_id, None) or self._read(run_id)
+        lines = [f"{status.label}: {status.message}" if status.message else status.label]
+        for task in runs.latest_tasks(run):
+            if runs.failed_itself(task):
+                lines.append(runs.failure(task, self._task_output(task)))
+        return "\n  ".join(lines)
+
+    def output(self, run_id: str) -> dict[str, Any]:
+        run = self._ended.pop(run_id, None) or self._read(run_id)
+        return {task.task_key: runs.result(task, self._task_output(task)) for task in runs.latest_tasks(run)}
+
+    def _run_anew(self, attempt: Attempt) -> str:
+        if self._job is None:
+            body = with_parameters(self._spec, attempt.parameters)
+            body |= {"idempotency_token": attempt.key, "queue": {"enabled": True}}
+            with self._workspace.client() as client:
+                # The SDK's typed call would drop any field of the spec that is newer than the SDK.
+                reply: Any = client.api_client.do("POST", "/api/2.2/jobs/runs/submit", body=body)
+            with suppress(SlotwiseError):
+                # Only the run itself knows its link.
+                self._read(str(reply["run_id"]))
+            return str(reply["run_id"])
+        job_id = self._job_id
+        with self._workspace.client() as client:
+            started = client.jobs.run_now(
+                job_id,
+                job_parameters=dict(attempt.parameters) or None,
+                idempotency_token=attempt.key,
+                queue=jobs.QueueSettings(enabled=True),
+            )
+        return str(started.run_id)
+
+    def _repair(self, attempt: Attempt) -> str | None:
+        """Rerun the previous run's unfinished tasks. A repair has no token, so its history is read first."""
+        if not (run := self._previous(attempt)):
+            return None
+        if repaired := _repaired_since(run, str(attempt.previous)):
+            return repaired
+        if not runs.can_repair(run):
+            return None
+        earlier, tasks = runs.repairs(run), runs.latest_tasks(run)
+        try:
+            with self._workspace.client() as client:
+                client.jobs.repair_run(
+                    int(display_id(str(attempt.previous))),
+                    rerun_tasks=[task.task_key for task in tasks if runs.needs_repair(task)],
+                    latest_repair_id=earlier[-1].id if earlier else None,
+                    job_parameters=dict(attempt.parameters) if self._job and attempt.parameters else None,
+                )
+        except (Busy, ReplyLost):
+            raise
+        except SlotwiseError as error:
+            if re.search(r"INVALID_STATE|active|in progress|running|latest.repair", error.message, re.I):
+                # So a repair that did arrive turns away its own repeat, until the history shows it.
+                first = self._refused_at.setdefault(attempt.key, time.monotonic())
+                if time.monotonic() < first + STALE_SECONDS:
+                    raise ReplyLost(error.message) from None
+            if any(runs.status(task).phase == Phase.SUCCEEDED for task in tasks):
+                remedy = "A new run would repeat the tasks that succeeded. For that, leave out --resume."
+                raise SlotwiseError(f"Run {run.run_id} cannot be repaired. {error.message}", remedy) from None
+            return None
+        run_id = f"{run.run_id}#{len(earlier) + 1}"
+        self._stale[run_id] = (run.end_time, time.monotonic() + STALE_SECONDS)
+        return run_id
+
+    def _previous(self, attempt: Attempt) -> jobs.Run | None:
+        # Databricks forgets a run after 60 days.
+        with suppress(NotFound):
+            return self._read(attempt.previous) if attempt.previous else None
+        return None
+
+    def _read(self, run_id: str) -> jobs.Run:
+        with self._workspace.client() as client:
+            run = client.jobs.get_run(int(display_id(run_id)), include_history=True)
+        if run.run_page_url:
+            self._links[display_id(run_id)] = run.run_page_url
+        return run
+
+    def _task_output(self, task: jobs.RunTask) -> jobs.RunOutput:
+        try:
+            with self._workspace.client() as client:
+                return client.jobs.get_run_output(task.run_id) if task.run_id else jobs.RunOutput()
+        except SlotwiseError as error:
+            # Some kinds of task, such as a condition, have no output to ask for.
+            if "answered 400" not in error.message:
+                raise
+            return jobs.RunOutput()
+
+
+def open_workspace(credentials: str) -> Workspace:
+    block = load_block(DatabricksCredentials, credentials)
+    return Workspace(
+        block.databricks_instance, block.token, block.client_id, block.client_secret, block.tenant_id
+    )
+
+
+def _repairs_in(run_id: str) -> int:
+    return int(run_id.partition("#")[2] or 0)
+
+
+def _repaired_since(run: jobs.Run, run_id: str) -> str | None:
+    made = len(runs.repairs(run))
+    return f"{run.run_id}#{made}" if made > _repairs_in(run_id) else None

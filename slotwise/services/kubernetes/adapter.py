@@ -1,0 +1,191 @@
+"""The adapter for Kubernetes Jobs. A Job is named after its try, so creating it again finds the first."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from slotwise.common.digest import digest
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import duration
+from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
+from slotwise.services.containers.program import Program
+from slotwise.services.kubernetes import pods
+from slotwise.services.kubernetes.client import Exists, Json, KubernetesApi
+from slotwise.services.kubernetes.manifest import Pod, manifest
+from slotwise.services.kubernetes.podlog import PodLog
+
+
+@dataclass
+class _Seen:
+    """What this process has seen of one Job."""
+
+    since: float = field(default_factory=time.monotonic)
+    exists: bool = False
+    ran: bool = False
+    deleted: bool = False
+    log: PodLog | None = None
+    obstacle: pods.Obstacle | None = None
+    # Why it was deleted before it could start.
+    given_up: str = ""
+
+
+class KubernetesAdapter(Adapter):
+    kind = "kubernetes"
+    idempotent = True
+
+    def __init__(
+        self, program: Program, pod: Pod, shared: Parameters, credentials: str | None, start_timeout: float
+    ) -> None:
+        self._program, self._pod, self._shared, self._start_timeout = program, pod, shared, start_timeout
+        self._cluster = KubernetesApi(credentials, pod.namespace)
+        self.address = {
+            "credentials": credentials,
+            "namespace": pod.namespace,
+            "server": self._cluster.server,
+        }
+        # Resources are left out: a retry with more memory is the same work.
+        self.target = f"{pod.image} in namespace {pod.namespace} ({digest(program.as_json())[:8]})"
+        self._seen: dict[str, _Seen] = {}
+
+    def check(self, concurrency: int) -> None:
+        self._cluster.pods(limit=1)
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        return self._program.for_run(self._shared, parameters)
+
+    def start(self, attempt: Attempt) -> str:
+        with suppress(Exists):
+            self._cluster.create_job(
+                manifest(attempt.key, self._pod, attempt.parameters, self._program.secrets)
+            )
+        self._seen[attempt.key] = _Seen(exists=True)
+        return attempt.key
+
+    def find(self, attempt: Attempt) -> list[str]:
+        return [attempt.key] if self._job(attempt.key) else []
+
+    def status(self, run_id: str) -> Status:
+        seen = self._seen.setdefault(run_id, _Seen())
+        if seen.deleted:
+            # Its pod may still be listed as running: the garbage collector is on its way.
+            return Status(Phase.CANCELLED, "Deleted")
+        if seen.given_up:
+            return self._give_up(run_id, seen.given_up)
+        pod = max(self._pods(run_id), key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+        if (
+            seen.exists
+            and pod
+            and "running" in pods.state(pod)
+            and "deletionTimestamp" not in pod["metadata"]
+        ):
+            # While the program runs the Job has nothing to add, so a poll is one request.
+            seen.ran = True
+            self._log(seen, pod).follow()
+            return Status(Phase.ACTIVE, "Running")
+        job = self._job(run_id)
+        if job is None:
+            if not self._forget(run_id).exists:
+                raise NotFound(f"The Job {run_id} is no longer in namespace {self._pod.namespace}.")
+            return Status(Phase.CANCELLED, "Deleted", f"The Job {run_id} was deleted.")
+        seen.exists = True
+        if end := _end(job):
+            return self._ended(run_id, end, pod)
+        seen.ran = seen.ran or bool(pod and pods.state(pod).keys() & {"running", "terminated"})
+        return Status(Phase.ACTIVE, "Running") if seen.ran else self._waiting(run_id, seen, pod)
+
+    def cancel(self, run_id: str) -> None:
+        # A Job that has ended stays, so that its outcome can still be read.
+        if (job := self._job(run_id)) and _end(job):
+            return
+        # The Job learns of its pod's end a second or more later. Deleted by then, a retry would run it again.
+        if job and any(pod["status"].get("phase") == "Succeeded" for pod in self._pods(run_id)):
+            return
+        with suppress(NotFound):
+            self._cluster.delete_job(run_id)
+        self._forget(run_id)
+        self._seen[run_id] = _Seen(deleted=True)
+
+    def _pods(self, name: str) -> list[Json]:
+        return self._cluster.pods(label_selector=f"job-name={name}")
+
+    def _job(self, name: str) -> Json | None:
+        try:
+            return self._cluster.job(name)
+        except NotFound:
+            if self.address["server"] == self._cluster.server or self._seen.get(name, _Seen()).exists:
+                return None
+        raise OutcomeUnknown(
+            f"The Job {name} was sent to {self.address['server']}, and is not at {self._cluster.server}.",
+            "Point KUBECONFIG at the cluster that it was sent to.",
+        )
+
+    def _waiting(self, name: str, seen: _Seen, pod: Json | None) -> Status:
+        obstacle = pods.obstacle(pod) if pod else pods.Obstacle("Pending")
+        if obstacle.reason == "ImagePullBackOff" and seen.obstacle and seen.obstacle.reason in pods.PULLS:
+            obstacle = seen.obstacle  # Only the failed pull itself says why.
+        seen.obstacle, waited = obstacle, time.monotonic() - seen.since
+        if obstacle.is_permanent:
+            return self._give_up(name, f"The pod cannot start. {obstacle}")
+        late = waited > self._start_timeout
+        if late or (pod is None and waited > 5):
+            # Only events tell of a quota that forbids the pod, or of a volume that cannot be mounted.
+            with suppress(SlotwiseError):
+                if obstacle.reason in ("Pending", "ContainerCreating"):
+                    for event in self._cluster.events(pod["metadata"]["name"] if pod else name)[:1]:
+                        obstacle = pods.Obstacle(event["reason"], event["message"])
+        if late:
+            return self._give_up(
+                name, f"The pod did not start in {duration(self._start_timeout)}. {obstacle}"
+            )
+        return Status(Phase.ACTIVE, str(obstacle))
+
+    def _give_up(self, name: str, why: str) -> Status:
+        """Delete the Job first: left alone, it could still start beside its retry."""
+        self._seen[name].given_up = why
+        with suppress(NotFound):
+            self._cluster.delete_job(name)
+        self._forget(name)
+        return Status(Phase.FAILED, "Failed", why)
+
+    def _ended(self, name: str, end: Json, pod: Json | None) -> Status:
+        if pod and "terminated" not in pods.state(pod):
+            # The pod was read before the Job, and may have ended in between.
+            pod = next(iter(self._pods(name)), pod)
+        log = self._log(self._seen[name], pod) if pod else None
+        if log:
+            log.drain()
+        self._forget(name)
+        seconds = pods.seconds(pod) if pod else None
+        if end["type"] == "Complete":
+            return Status(Phase.SUCCEEDED, "Complete", seconds=seconds)
+        cause = f"The Job failed ({end.get('reason')}), and its pod was evicted or deleted."
+        if pod and log:
+            cause = pods.failure(pod) or cause
+            if (told := log.output.after(cause)) == cause:
+                told = f"{cause} {pods.last_words(pod)}".strip()
+            cause = told
+        return Status(Phase.FAILED, "Failed", cause, seconds)
+
+    def _log(self, seen: _Seen, pod: Json) -> PodLog:
+        if seen.log is None or seen.log.pod != pod["metadata"]["name"]:
+            seen.log = PodLog(self._cluster, pod["metadata"]["name"])
+        return seen.log
+
+    def _forget(self, name: str) -> _Seen:
+        seen = self._seen.pop(name, _Seen())
+        if seen.log:
+            seen.log.close()
+        return seen
+
+
+def reopen(credentials: str | None, namespace: str, server: str) -> KubernetesAdapter:
+    job = KubernetesAdapter(Program(), Pod("", namespace), {}, credentials, float("inf"))
+    job.address = {**job.address, "server": server}
+    return job
+
+
+def _end(job: Json) -> Json | None:
+    conditions = job["status"].get("conditions") or []
+    return next(
+        (c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), None
+    )

@@ -1,0 +1,180 @@
+"""The adapter for processes on this machine. A run has a folder, and can outlive its flow."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+from prefect.blocks.system import Secret
+from prefect.settings import get_current_settings
+
+from slotwise.blocks import load_block
+from slotwise.common.digest import digest
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.references import as_text
+from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
+from slotwise.services.containers import entrypoint
+from slotwise.services.containers.output import Output
+from slotwise.services.containers.program import Program
+from slotwise.services.local import supervisor
+
+KEPT_SECONDS = 30 * 24 * 3600
+BYTES_PER_POLL = 2**20
+
+
+class LocalAdapter(Adapter):
+    kind = "local"
+    idempotent = True
+
+    def __init__(self, program: Program, shared: Parameters) -> None:
+        self._program, self._shared = program, shared
+        self._root = get_current_settings().home.absolute() / "slotwise" / "local"
+        self.address = {"host": socket.gethostname(), "root": str(self._root)}
+        checkout = program.checkout
+        self.target = (
+            f"{checkout.get('main_file')} of {checkout.get('repository')} ({digest(program.as_json())[:8]})"
+        )
+        self._secrets: dict[str, str] = {}
+        self._outputs: dict[str, Output] = {}
+        self._read: dict[str, int] = {}
+
+    def check(self, concurrency: int) -> None:
+        self._secrets = {name: _secret(reference) for name, reference in self._program.secrets.items()}
+        for end in self._root.glob("*/end"):
+            with suppress(OSError):
+                if end.stat().st_mtime < time.time() - KEPT_SECONDS:
+                    shutil.rmtree(end.parent)
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        return self._program.for_run(self._shared, parameters)
+
+    def start(self, attempt: Attempt) -> str:
+        folder = self._root / attempt.key
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (folder / "lock").open("a") as lock:
+                if _take(lock, fcntl.LOCK_EX) and not (folder / "started").exists():
+                    self._spawn(folder, lock.fileno(), attempt.parameters)
+        except OSError as error:
+            raise SlotwiseError(f"The process could not be started: {error}") from None
+        return f"{attempt.key}#{socket.gethostname()}"
+
+    def find(self, attempt: Attempt) -> list[str]:
+        folder = self._root / attempt.key
+        if _running(folder) or (folder / "started").exists():
+            return [f"{attempt.key}#{socket.gethostname()}"]
+        if self.address["host"] != socket.gethostname():
+            raise OutcomeUnknown(f"The process may be running on {self.address['host']}.", "Try this there.")
+        return []
+
+    def status(self, run_id: str) -> Status:
+        folder = self._folder(run_id)
+        # The lock is read first: `end` is written before it is let go.
+        running, ended = _running(folder), (folder / "end").exists()
+        if not self._relay(run_id, finished=ended or not running) or (running and not ended):
+            return Status(Phase.ACTIVE, "Running")
+        if not ended:
+            if (folder / "cancel").exists():
+                return Status(Phase.CANCELLED, "Cancelled")
+            return Status(Phase.FAILED, "Lost", "The process was killed, or the machine restarted.")
+        end = json.loads((folder / "end").read_text())
+        code, seconds = end["code"], end["seconds"]
+        if code is None:
+            return Status(Phase.CANCELLED, "Cancelled", seconds=seconds)
+        if code == 0:
+            return Status(Phase.SUCCEEDED, "Succeeded", seconds=seconds)
+        cause = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+        return Status(Phase.FAILED, "Failed", self._outputs[run_id].after(f"The program {cause}."), seconds)
+
+    def cancel(self, run_id: str) -> None:
+        folder = self._folder(run_id)
+        (folder / "cancel").touch()
+        with suppress(OSError, psutil.Error):
+            processes = json.loads((folder / "processes").read_text())
+            if _running(folder) and not (folder / "end").exists() and _dead(processes["supervisor"]):
+                os.killpg(processes["group"], signal.SIGKILL)
+
+    def _spawn(self, folder: Path, lock: int, run: Parameters) -> None:
+        python = [sys.executable, "-P"]
+        program = [*python, entrypoint.__file__, f"--scratch={folder / 'scratch'}", *run["args"]]
+        # Prefect's private variables would make a flow in the user's code take itself for ours.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
+        inherited.pop(entrypoint.TOKEN, None)
+        with (folder / "log").open("ab") as log:
+            subprocess.run(
+                [*python, supervisor.__file__, str(folder), str(lock), *program],
+                env={**inherited, **run["env"], **self._secrets},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+
+    def _folder(self, run_id: str) -> Path:
+        key, _, host = run_id.partition("#")
+        if not (folder := self._root / key).is_dir():
+            raise NotFound(f"Run {key} was started on {host}, and {self._root} here has no record of it.")
+        return folder
+
+    def _relay(self, run_id: str, finished: bool) -> bool:
+        """Log what the program has written since the last look. False if there is more."""
+        if not self._program.checkout:
+            self._outputs[run_id] = Output()
+            return True  # Reopened only to cancel, so without the secrets that the log must not show.
+        output = self._outputs.setdefault(run_id, Output(self._secrets.values()))
+        with (self._folder(run_id) / "log").open("rb") as log:
+            log.seek(self._read.get(run_id, 0))
+            data = log.read(BYTES_PER_POLL)
+            self._read[run_id] = log.tell()
+        if data:
+            output.log(output.lines(data))
+        if finished and len(data) < BYTES_PER_POLL:
+            output.log(output.lines(b""))
+        return len(data) < BYTES_PER_POLL
+
+
+def reopen(host: str, root: str) -> LocalAdapter:
+    job = LocalAdapter(Program(), {})
+    job.address, job._root = {"host": host, "root": root}, Path(root)
+    return job
+
+
+def _secret(reference: str) -> str:
+    name, key = reference.split("/")
+    value = load_block(Secret, name).get()
+    if not isinstance(value, dict):
+        return as_text(value)
+    if key not in value:
+        raise SlotwiseError(f"The block secret/{name} has no key {key!r}.", f"It has: {', '.join(value)}.")
+    return as_text(value[key])
+
+
+def _take(lock: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(lock, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _running(folder: Path) -> bool:
+    try:
+        with (folder / "lock").open() as lock:
+            return not _take(lock, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _dead(pid: int) -> bool:
+    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

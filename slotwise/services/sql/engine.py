@@ -1,0 +1,174 @@
+"""What the SQL adapters share. To the loop a statement is one run, and a session carries an item's."""
+
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
+from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
+from slotwise.services.sql.binding import bind
+from slotwise.services.sql.script import Statement, needed, read_script
+from slotwise.services.sql.spool import Table
+from slotwise.services.sql.steps import Step, plan_steps
+from slotwise.slots.stop import Stop
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a session is to send next. It stays in memory: the ledger holds no SQL and no value."""
+
+    statement: Statement
+    values: Parameters
+    wants_result: bool
+    in_transaction: bool
+
+    def bound(self, style: str, numbers: bool = False) -> tuple[str, Any]:
+        return bind(self.statement.text, self.statement.markers, self.values, style, numbers)
+
+
+@dataclass
+class Session:
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # Whatever the engine keeps for it, such as a driver's connection.
+    connection: Any = None
+    order: Order | None = None
+    lost: bool = False
+
+
+class Handle(NamedTuple):
+    """A run id, which tells another process all that it needs to know of the statement."""
+
+    id: str
+    key: str
+    session: str
+    repeatable: bool
+
+    @classmethod
+    def of(cls, attempt: Attempt, remote_id: str | None = None) -> "Handle":
+        intent = attempt.parameters
+        return cls(remote_id or attempt.key, attempt.key, intent["session"], intent["repeatable"])
+
+    @classmethod
+    def parse(cls, run_id: str) -> "Handle":
+        remote_id, _, note = run_id.partition("#")
+        key, session, kind = note.split(" ")
+        return cls(remote_id, key, session, kind == "repeatable")
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.id}#{self.key} {self.session} {'repeatable' if self.repeatable else 'once'}"
+
+
+class Engine(Adapter):
+    kind = "sql"
+    first_poll = 0.005
+    # sqlglot's name for it.
+    dialect: str
+    # Whether a statement can be followed, and its result fetched, by a process that did not send it.
+    reattaches = True
+    # Whether no statement inside a transaction commits by itself.
+    rolls_back_ddl = False
+    # How long to keep trying for a session when the engine cannot be reached.
+    patience = 120.0
+
+    def __init__(self, connection: str) -> None:
+        self.address = {"connection": connection}
+        self.target = connection
+        self.steps: Sequence[Step] = ()
+        self.sessions: dict[str, Session] = {}
+        self._unused: set[str] = set()
+        self._secrets: set[str] = set()
+
+    @contextmanager
+    def loaded(self, file: str) -> Iterator[Self]:
+        """Read the script that this engine is to run, and refuse it if it cannot work here."""
+        statements = read_script(file, self.dialect)
+        self.vet(statements)
+        self.steps = plan_steps(statements, self.rolls_back_ddl)
+        # The text is no part of it, so that a script can be mended and then resumed. Nor is the folder,
+        # which a worker makes anew for each try.
+        self.target = f"{Path(file).name} on {self.address['connection']}"
+        self._needed = needed(statements)
+        self._used = {marker.name for each in statements for marker in each.markers}
+        self._secrets = {secret for each in statements for secret in each.secrets}
+        try:
+            yield self
+        finally:
+            self.disconnect()
+
+    def prepare(self, parameters: Parameters) -> Parameters:
+        values = {name.lower(): value for name, value in parameters.items()}
+        for name in sorted(self._needed.keys() - values.keys()):
+            close = get_close_matches(name, values.keys() - self._used, n=1)
+            hint = f" Is {close[0]!r} a misspelling of it?" if close else ""
+            raise SlotwiseError(
+                f"{self._needed[name]}: there is no value for :{name}.", f"Add --param {name}=VALUE.{hint}"
+            )
+        for name in sorted(values.keys() - self._used - self._unused):
+            self._unused.add(name)
+            logger().warning("The script does not use :%s.", name)
+        return values
+
+    def start(self, attempt: Attempt) -> str:
+        session = self.sessions[attempt.parameters["session"]]
+        if session.lost:
+            raise SlotwiseError("The session has ended.")
+        assert session.order
+        return self.send(session, session.order, attempt).run_id
+
+    def find(self, attempt: Attempt) -> list[str]:
+        """With no way to look for a statement, it goes by its key, and `status` finds it vanished."""
+        return [Handle.of(attempt).run_id]
+
+    def explain(self, run_id: str, status: Status) -> str:
+        return self.redacted(status.message)
+
+    def redacted(self, message: str) -> str:
+        if not self._secrets:
+            return message.strip()
+        # An excerpt of the statement may be cut short in the middle of a secret, so it goes altogether.
+        message = message.strip().partition("\n")[0]
+        for secret in self._secrets:
+            message = message.replace(secret, "***")
+        return message
+
+    def vanished(self, handle: Handle, why: str) -> Status:
+        """The status of a statement whose outcome cannot be learnt."""
+        if session := self.sessions.get(handle.session):
+            session.lost = True
+        if handle.repeatable:
+            return Status(Phase.FAILED, "Lost", why)
+        raise in_doubt(why)
+
+    def vet(self, statements: Sequence[Statement]) -> None:
+        """Raise for a statement that this engine would not run as the script means it."""
+
+    @abstractmethod
+    def open(self, session: Session) -> None:
+        """Make the session ready. It is called again for as long as it raises Busy."""
+
+    @abstractmethod
+    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle: ...
+
+    def fetch(self, handle: Handle, stop: Stop) -> Table:
+        """The result of a statement that succeeded. Raises NotFound if the engine no longer has it."""
+        raise NotFound("The engine keeps no results.")
+
+    def close(self, session: Session) -> None:
+        """End a session. One that another process left has only its id."""
+
+    def disconnect(self) -> None:
+        """Let go of whatever outlives the sessions."""
+
+
+def in_doubt(why: str) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"Whether this write ran cannot be told, so it was not sent again. {why}",
+        "Look at the database. Then run what is left to do as a script of its own.",
+    )

@@ -1,0 +1,132 @@
+"""The adapter for a prefect-sqlalchemy block: PostgreSQL, Redshift and whatever else SQLAlchemy reaches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from prefect_sqlalchemy import SqlAlchemyConnector
+from sqlalchemy import Connection, NullPool, event, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlglot import Dialect
+
+from slotwise.blocks import load_block
+from slotwise.common.errors import SlotwiseError
+from slotwise.service import Unreachable
+from slotwise.services.sql.effects import Effect
+from slotwise.services.sql.engine import Handle, Order, Session
+from slotwise.services.sql.engines.threaded import Threaded
+from slotwise.services.sql.spool import CHUNK_ROWS, Table
+
+DIALECTS = {"postgresql": "postgres", "cockroachdb": "postgres", "mssql": "tsql", "mariadb": "mysql"}
+CANCEL = text(
+    "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid()"
+    " AND (application_name = :key OR strpos(query, :key) > 0)"
+)
+
+
+class Alchemy(Threaded):
+    def __init__(self, connection: str) -> None:
+        super().__init__(connection)
+        try:
+            self._pool = load_block(SqlAlchemyConnector, connection).get_engine(poolclass=NullPool)
+        except (ImportError, ArgumentError) as error:
+            raise SlotwiseError(
+                f"The driver of {connection} cannot be loaded: {error}.",
+                "Install it, or name an installed one in the block, as in postgresql+psycopg2.",
+            ) from None
+        name = DIALECTS.get(self._pool.dialect.name, self._pool.dialect.name)
+        self.dialect = name if Dialect.get(name) else ""
+        # Redshift's TRUNCATE commits, and Redshift is often reached as if it were PostgreSQL.
+        self.rolls_back_ddl = name in ("postgres", "sqlite") and "redshift" not in (self._pool.url.host or "")
+        if self._pool.driver in ("psycopg2", "psycopg"):
+            # A firewall drops a connection that is silent for the hours of a query.
+            event.listen(self._pool, "do_connect", _keep_alive)
+
+    def check(self, concurrency: int) -> None:
+        self._connect(SlotwiseError).close()
+
+    def open(self, session: Session) -> None:
+        session.connection = self._connect(Unreachable)
+
+    @contextmanager
+    def execute(self, session: Session, order: Order, key: str) -> Iterator[Table]:
+        connection: Connection = session.connection
+        statement = order.statement
+        sql, values = order.bound(connection.dialect.paramstyle)
+        if statement.effect == Effect.BEGIN:
+            connection.info["scripted transaction"] = True
+        scripted = connection.info.get("scripted transaction", False)
+        streams = statement.is_query and not scripted and connection.dialect.supports_server_side_cursors
+        # PostgreSQL's drivers take a whole result into memory, except through a cursor in a transaction.
+        wrapped = streams and self.dialect in ("postgres", "redshift")
+        if self.dialect == "postgres":
+            sql = f"/* {key} */ {sql}"
+        try:
+            if wrapped:
+                connection.execution_options(isolation_level=connection.default_isolation_level)
+                connection.exec_driver_sql(f"SET LOCAL application_name = '{key}'")
+            options = {
+                "stream_results": streams,
+                "max_row_buffer": CHUNK_ROWS,
+                "no_parameters": values is None,
+            }
+            with connection.exec_driver_sql(sql, values, options) as result:
+                chunks = map(_plain, result.partitions(CHUNK_ROWS)) if result.returns_rows else ()
+                yield Table(list(result.keys()) if result.returns_rows else (), chunks)
+            if statement.effect == Effect.END:
+                scripted = connection.info["scripted transaction"] = False
+            if not scripted:
+                with suppress(NotImplementedError):
+                    connection.commit()
+        except Exception:
+            if not scripted:
+                with suppress(SQLAlchemyError, NotImplementedError):
+                    connection.rollback()
+            raise
+        finally:
+            if wrapped and not connection.invalidated:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    def describe(self, error: Exception) -> tuple[str, bool]:
+        if isinstance(error, DBAPIError):
+            return str(error.orig), error.connection_invalidated
+        return str(error), False
+
+    def interrupt(self, session: Session) -> None:
+        if session.connection.invalidated:
+            return
+        driver = session.connection.connection.dbapi_connection
+        if not (interrupt := getattr(driver, "cancel", None) or getattr(driver, "interrupt", None)):
+            raise SlotwiseError(f"The driver {self._pool.driver} cannot cancel a statement.")
+        interrupt()
+
+    def cancel_elsewhere(self, handle: Handle) -> None:
+        if self.dialect == "postgres":
+            with self._connect(Unreachable) as connection:
+                connection.execute(CANCEL, {"key": handle.key})
+        elif self.dialect != "sqlite":
+            raise SlotwiseError("On this engine only the process that sent a statement can cancel it.")
+
+    def _connect(self, failure: type[SlotwiseError]) -> Connection:
+        try:
+            connection: Connection = self._pool.connect()
+        except SQLAlchemyError as error:
+            cause = self.describe(error)[0].strip()
+            raise failure(
+                f"{self.address['connection']} cannot connect: {cause}", "Check the block."
+            ) from None
+        # Where the engine has no such mode it is left as it is, and `execute` commits each statement.
+        with suppress(NotImplementedError):
+            driver: Any = connection.connection.dbapi_connection
+            if "AUTOCOMMIT" in connection.dialect.get_isolation_level_values(driver):
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+        return connection
+
+
+def _keep_alive(dialect: object, record: object, arguments: object, options: dict[str, Any]) -> None:
+    options.setdefault("keepalives_idle", 60)
+    options.setdefault("connect_timeout", 30)
+
+
+def _plain(rows: Sequence[Any]) -> list[tuple[Any, ...]]:
+    return [tuple([bytes(v) if type(v) is memoryview else v for v in row]) for row in rows]

@@ -1,0 +1,71 @@
+"""The options of a `sql` task, and what its flow would refuse, as far as that is known with no server."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.references import references
+from slotwise.pipelines.language import values as v
+from slotwise.pipelines.language.document import Map, Seq, at
+from slotwise.pipelines.language.entries import Entry
+from slotwise.pipelines.language.kinds import RemoteKind
+from slotwise.pipelines.language.problems import Problem
+from slotwise.pipelines.language.validation import misspelt
+from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
+
+
+class Sql(RemoteKind):
+    """Run a SQL file."""
+
+    file_keys = ("items", "file")
+
+    file: v.Word
+    connection: v.Word = Field(description="A saved block as TYPE/NAME, or a .duckdb file.")
+    output: v.Word | None = Field(default=None, description="A file for the last statement's result.")
+
+    @classmethod
+    def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
+        yield from super().check(task, kind, platform)
+        if not (connection := task.literal("sql", "connection")):
+            return
+        if not (engine := kind_of(connection)):
+            what = f"the connection of {task.title} is neither a saved block nor a DuckDB file"
+            yield task.problem(["sql", "connection"], what, f"Write {FORMS}.")
+        elif dialect := DIALECTS[engine]:
+            yield from _check_script(task, dialect)
+
+
+def _check_script(task: Entry, dialect: str) -> Iterator[Problem]:
+    if not (file := task.bundled_file(task.literal("sql", "file"))):
+        return
+    # sqlglot takes as long to import as the rest of a check does.
+    from slotwise.services.sql.script import needed, read_script
+
+    place, given = ("sql", "file"), _given(task)
+    try:
+        statements = read_script(str(file), dialect)
+    except SlotwiseError as error:
+        yield task.problem(place, error.message.rstrip("."), error.remedy or "Correct that file.")
+        return
+    for name, used_at in sorted(needed(statements).items()):
+        if given is not None and name not in given:
+            what = f"{task.title} gives no value for :{name}, which {used_at} uses"
+            yield task.problem(place, what, f"Add `param: {{{name}: VALUE}}` under its `sql:`.")
+
+
+def _given(task: Entry) -> set[str] | None:
+    """The names that every run of the script gets a value for, or None where that cannot be told now."""
+    if "for_each" in task.misspelt or misspelt(task.node["sql"], Sql) & {"param", "items"}:
+        return None
+    param, (_, items) = at(task.node, "sql", "param"), task.items()
+    if task.has("sql", "param") and not isinstance(param, Map | Seq):
+        return None
+    names = [str(each).partition("=")[0] for each in param] if isinstance(param, Map | Seq) else []
+    if items is not None:
+        if (fields := task.item_fields) is None or isinstance(fields, SlotwiseError):
+            return None
+        picks = any(scope == "item" for scope, _ in references(param))
+        weights = (at(task.node, "weight"), at(task.node, "sql", "weight"))
+        names += [field for field in fields if not picks or field in weights]
+    return {name.lower() for name in names}

@@ -1,0 +1,246 @@
+"""Taking one item through a script: each statement is one entry in the ledger, and one run on the loop.
+
+An item's entries are `ITEM-wN` for its Nth write, `ITEM-rDIGESTgN` for the Nth time that a read is run,
+and `ITEM-sRANDOM` for what lasts only as long as its session.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
+from slotwise.runs.batch import Steps
+from slotwise.runs.ledger import AttemptRecord
+from slotwise.runs.loop import UNKNOWN, Loop
+from slotwise.runs.options import RunOptions
+from slotwise.runs.results import Run
+from slotwise.runs.retry import retry_transient
+from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
+from slotwise.services.sql.effects import QUERIES, Effect
+from slotwise.services.sql.engine import Engine, Handle, Order, Session
+from slotwise.services.sql.spool import Spool, Table
+from slotwise.services.sql.steps import ANEW, Scope, Step, remaining
+
+MOST_LOST_SESSIONS = 3
+
+
+def statement_by_statement(options: RunOptions) -> Steps:
+    return lambda loop, entry, values: ScriptRunner(loop, entry, values, options).run()
+
+
+class ScriptRunner:
+    """`run` returns the last statement's Run, whose output is the Spool of its result."""
+
+    def __init__(self, loop: Loop, entry: str, values: Parameters, options: RunOptions) -> None:
+        assert isinstance(loop.service, Engine)
+        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, loop.service
+        self._entry, self._values, self._retries, self._poll = entry, values, options.retries, options.poll
+        self._steps = self._engine.steps
+        self._writes = [step for step in self._steps if step.scope == Scope.DATABASE]
+        self._numbers = {id(step): number for number, step in enumerate(self._writes, 1)}
+        self._failures = self._lost = 0
+        self._inherited: set[str] = set()
+
+    def run(self) -> Run:
+        try:
+            run = self._settle_unfinished() or self._go_on()
+        except OutcomeUnknown as error:
+            run = Run(UNKNOWN, error=str(error))
+        if run.state != UNKNOWN:
+            for session in self._inherited:
+                self._close(Session(session))
+        if not run.succeeded:
+            return run
+        records = filter(None, map(self._finished, self._steps))
+        return replace(run, duration=sum((record.end or {})["seconds"] or 0 for record in records))
+
+    def _settle_unfinished(self) -> Run | None:
+        """See to its end what an earlier process left running. Returns a Run only to end the item with it."""
+        wanted = {f"{self._entry}-r{step.digest}" for step in self._steps if self._engine.reattaches}
+        for record in self._ledger.unfinished():
+            if not record.entry.startswith(f"{self._entry}-"):
+                continue
+            intent = self._ledger.attempt(record).parameters
+            self._inherited.add(intent["session"])
+            if intent["repeatable"] and record.entry.rpartition("g")[0] not in wanted:
+                self._loop.abandon(record)
+            elif (run := self._loop.rejoin(record)) and not run.succeeded:
+                lost_read = intent["repeatable"] and run.state == UNKNOWN and not self._stop.is_set()
+                if not lost_read:
+                    return self._placed(run, intent["place"])
+            if intent["repeatable"] and not record.end:
+                self._ledger.ended(record, Phase.CANCELLED)
+        return None
+
+    def _go_on(self) -> Run:
+        while True:
+            self._check_unchanged()
+            finished = self._count_finished(len(self._steps))
+            if record := self._finished(self._steps[-1]):
+                with suppress(NotFound):
+                    return self._with_result(record)
+                if self._steps[-1].scope == Scope.DATABASE:
+                    return self._without_result(record)
+                finished = self._count_finished(len(self._steps) - 1)
+            steps = remaining(self._steps, finished)
+            if finished:
+                logger().info("Going on from %s.", self._steps[finished].statement.place)
+            if run := self._in_new_session(steps):
+                return run
+
+    def _in_new_session(self, steps: list[Step]) -> Run | None:
+        """None asks for another session."""
+        with self._session() as session:
+            for step in steps:
+                while not (run := self._execute(session, step)).succeeded:
+                    if run.state == UNKNOWN and self._engine.reattaches:
+                        # The statement may be running still, and a later process can ask its session.
+                        del self._engine.sessions[session.id]
+                    if not self._may_retry(run, session):
+                        return run
+                    if session.lost or (session.order and session.order.in_transaction):
+                        return None
+            return run
+
+    def _execute(self, session: Session, step: Step) -> Run:
+        if self._stop.is_set():
+            return Run(Phase.CANCELLED.value)
+        statement, entry, last = step.statement, self._name(step), step is self._steps[-1]
+        in_transaction = step.in_transaction or statement.effect == Effect.END
+        session.order = Order(statement, self._values, last, in_transaction)
+        intent = {
+            "place": statement.place,
+            "digest": step.digest,
+            "session": session.id,
+            "repeatable": step.scope != Scope.DATABASE,
+        }
+        logger().info("%s: %s", statement.place, statement.verb)
+        run = self._placed(self._loop.run(entry, intent), statement.place)
+        if not run.succeeded or not (record := self._ledger.latest(entry)):
+            return run
+        if step.scope == Scope.DATABASE and self._ledger.attempt(record).parameters["session"] != session.id:
+            raise OutcomeUnknown(
+                f"{statement.place}: another run is carrying out this script, so this one stops."
+            )
+        try:
+            return self._with_result(record) if last else run
+        except NotFound as error:
+            session.lost = True
+            return Run(Phase.FAILED.value, error=str(error))
+
+    def _may_retry(self, run: Run, session: Session) -> bool:
+        if run.state != Phase.FAILED or self._stop.is_set():
+            return False
+        if session.lost and self._lost < MOST_LOST_SESSIONS:
+            self._lost += 1
+            logger().warning("Going on in a new session, after: %s", run.error)
+        elif self._failures < self._retries:
+            self._failures += 1
+            logger().warning("Retry %d of %d, after: %s", self._failures, self._retries, run.error)
+        else:
+            return False
+        self._stop.wait(self._poll)
+        return True
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        session, said = Session(), ""
+
+        def open_it() -> None:
+            nonlocal said
+            try:
+                self._engine.open(session)
+            except Busy as busy:
+                if said != (said := busy.message):
+                    logger().info("Waiting: %s", said)
+                raise
+
+        try:
+            if not self._stop.is_set():
+                retry_transient(open_it, self._stop, self._engine.patience)
+        except SlotwiseError:
+            if not self._stop.is_set():
+                raise
+        self._engine.sessions[session.id] = session
+        try:
+            yield session
+        finally:
+            if self._engine.sessions.pop(session.id, None) and session.connection is not None:
+                self._close(session)
+
+    def _close(self, session: Session) -> None:
+        # The work is done or has failed by now, and every engine drops an idle session in the end.
+        with suppress(Exception):
+            self._engine.close(session)
+
+    def _with_result(self, record: AttemptRecord) -> Run:
+        spool, place = Spool.of(str(record.run_id)), self._steps[-1].statement.place
+        try:
+            if not spool.path.exists():
+                spool.save(self._engine.fetch(Handle.parse(str(record.run_id)), self._stop))
+            # However old it is, it is in use now.
+            spool.path.touch()
+        except OSError as error:
+            raise SlotwiseError(
+                f"{place}: the result cannot be kept in {spool.path.parent}: {error.strerror}."
+            ) from None
+        except SlotwiseError as error:
+            raise type(error)(f"{place}: {error.message}", error.remedy) from None
+        return replace(self._loop.run(record.entry, {}), output=spool)
+
+    def _without_result(self, record: AttemptRecord) -> Run:
+        statement = self._steps[-1].statement
+        if statement.verb in QUERIES or "RETURNING" in statement.keys:
+            raise SlotwiseError(
+                f"{statement.place}: this has run, and its result is no longer kept.",
+                "It may write, so it was not sent again.",
+            )
+        Spool.of(str(record.run_id)).save(Table())
+        return self._with_result(record)
+
+    def _check_unchanged(self) -> None:
+        """The writes that have finished must still be the script's first ones. All else may be edited."""
+        for number in count(1):
+            record = self._ledger.latest(f"{self._entry}-w{number}")
+            if not (record and record.succeeded):
+                return
+            intent = self._ledger.attempt(record).parameters
+            if number > len(self._writes) or self._writes[number - 1].digest != intent["digest"]:
+                raise SlotwiseError(
+                    f"{intent['place']}: the write that stood here has finished, and the script has since "
+                    "been changed at or before it, so it cannot be resumed.",
+                    f"Undo that change. Or: {ANEW}",
+                )
+
+    def _count_finished(self, among: int) -> int:
+        return next((place for place in range(among, 0, -1) if self._finished(self._steps[place - 1])), 0)
+
+    def _finished(self, step: Step) -> AttemptRecord | None:
+        found = None
+        for name in self._names(step):
+            if not ((record := self._ledger.latest(name)) and record.succeeded):
+                break
+            found = record
+        return found
+
+    def _name(self, step: Step) -> str:
+        if step.scope == Scope.SCRIPT:
+            return next(
+                name
+                for name in self._names(step)
+                if not ((last := self._ledger.latest(name)) and last.succeeded)
+            )
+        return next(self._names(step), f"{self._entry}-s{uuid.uuid4().hex[:16]}")
+
+    def _names(self, step: Step) -> Iterator[str]:
+        if step.scope == Scope.DATABASE:
+            yield f"{self._entry}-w{self._numbers[id(step)]}"
+        elif step.scope == Scope.SCRIPT:
+            yield from (f"{self._entry}-r{step.digest}g{number}" for number in count(1))
+
+    @staticmethod
+    def _placed(run: Run, place: str) -> Run:
+        return replace(run, error=f"{place}: {run.error}") if run.error else run

@@ -1,0 +1,80 @@
+"""A statement's result on this machine's disk, so that memory stays bounded and a resumed run still has it.
+
+A file is its number of rows, then pickles: the column names, and each chunk. Only its user can reach it.
+"""
+
+import pickle
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+from prefect.settings import get_current_settings
+
+from slotwise.common.digest import digest
+
+CHUNK_ROWS = 10_000
+KEEP_SECONDS = 7 * 24 * 3600
+_COUNT_BYTES = 8
+
+Chunk: TypeAlias = "pa.RecordBatch | list[tuple[Any, ...]]"
+
+
+@dataclass(frozen=True)
+class Table:
+    """With no columns, it stands for a statement that gives no result."""
+
+    columns: Sequence[str] = ()
+    chunks: Iterable[Chunk] = ()
+
+
+@dataclass(frozen=True)
+class Spool:
+    path: Path
+
+    @classmethod
+    def of(cls, run_id: str) -> "Spool":
+        return cls(_folder() / f"{digest(run_id)}.v1")
+
+    def save(self, table: Table) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft, rows = self.path.with_suffix(f".{uuid.uuid4().hex}"), 0
+        try:
+            with draft.open("wb") as file:
+                file.seek(_COUNT_BYTES)
+                pickle.dump(list(table.columns), file)
+                for chunk in table.chunks:
+                    pickle.dump(chunk, file, protocol=5)
+                    rows += len(chunk)
+                file.seek(0)
+                file.write(rows.to_bytes(_COUNT_BYTES))
+            draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def head(self) -> tuple[int, list[str]]:
+        """The number of rows, and the columns."""
+        with self.path.open("rb") as file:
+            return int.from_bytes(file.read(_COUNT_BYTES)), pickle.load(file)
+
+    def chunks(self) -> Iterator[Chunk]:
+        with self.path.open("rb") as file:
+            file.seek(_COUNT_BYTES)
+            pickle.load(file)
+            while file.peek(1):
+                yield pickle.load(file)
+
+
+def remove_old_spools() -> None:
+    for path in _folder().glob("*"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - KEEP_SECONDS:
+                path.unlink()
+
+
+def _folder() -> Path:
+    return get_current_settings().home.absolute() / "slotwise" / "sql-results"

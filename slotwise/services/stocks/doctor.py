@@ -1,0 +1,10 @@
+"""What `slotwise doctor` asks of a storage block."""
+
+from slotwise.services.stocks.stores import storage_block
+
+
+def check_storage(name: str) -> None:
+    found = storage_block(name)
+    assert found
+    # This folder holds nothing, so a large bucket is not walked.
+    found[0].list("slotwise-doctor")

@@ -1,0 +1,40 @@
+"""What a user can say about a price file that the file itself may leave open."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from slotwise.common.errors import UsageError
+
+ROLES = ("date", "open", "volume", "ticker")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`columns` maps date, open, volume or ticker to the header that holds it."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for role, header in self.columns.items():
+            if role not in ROLES or not header.strip():
+                raise UsageError(
+                    f"--column cannot be {f'{role}={header}'!r}",
+                    "Give date, open, volume or ticker and its header, as in --column open=HEADER.",
+                )
+        if len({header.strip() for header in self.columns.values()}) < len(self.columns):
+            raise UsageError("--column names the same header twice", "Give each column its own header.")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise UsageError(f"--date-order cannot be {self.date_order!r}", "Give dmy or mdy.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal cannot be {self.decimal!r}", "Give a point or a comma.")
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--encoding {self.encoding!r} is not a text encoding",
+                "Give a name such as utf-8, cp1252 or utf-16.",
+            ) from None

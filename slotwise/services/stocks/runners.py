@@ -1,0 +1,78 @@
+"""Where the mapped tasks run, on threads or on Dask, and how many of them there are."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from threading import Event
+from typing import Any, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import printable
+
+T = TypeVar("T")
+Work = Callable[[], object]
+
+_MOST_WITH_A_TASK_EACH = 12
+_stopping: ContextVar[Event] = ContextVar("stopping")
+
+
+@dataclass(frozen=True)
+class BatchRunner:
+    prefect: TaskRunner[Any]
+    slots: int
+    pack: Callable[[Work], Work] = lambda work: work
+
+    def batches(self, items: Sequence[T], per_slot: int) -> list[Sequence[T]]:
+        """Few items get a task each. Many share a bounded number, as a server records task runs slowly."""
+        size = len(items)
+        tasks = size if size <= _MOST_WITH_A_TASK_EACH else min(size, self.slots * per_slot)
+        return [items[size * i // tasks : size * (i + 1) // tasks] for i in range(tasks)]
+
+    def map(self, task: Task[..., Any], batches: Sequence[tuple[str, Work]]) -> list[Any]:
+        """Run each named batch as a task. Returns each one's result, or the exception that failed it."""
+        futures = [
+            self.prefect.submit(task, {"name": name, "work": self.pack(work)}) for name, work in batches
+        ]
+        for future in futures:
+            # In short waits, as a flow's timeout cannot interrupt one on a thread that is not the main one.
+            while not future.wrapped_future.done():
+                future.wait(timeout=0.5)
+        return [future.result(raise_on_failure=False) for future in futures]
+
+
+def step(verb: str) -> Task[..., Any]:
+    """A task that calls its `work`. Prefect and Dask would walk every value in plain arguments."""
+
+    def run(name: str, work: Work) -> object:
+        return work()
+
+    return Task(run, name=verb, task_run_name=f"{verb} {{name}}", cache_policy=NO_CACHE, persist_result=False)
+
+
+def batch_name(labels: Sequence[str]) -> str:
+    first, last = (printable(label[:40]) for label in (labels[0], labels[-1]))
+    return first if len(labels) == 1 else f"{first} to {last} ({len(labels):,})"
+
+
+@contextmanager
+def threads(slots: int) -> Iterator[BatchRunner]:
+    """No signal reaches a task's thread, so leaving this block is what tells a batch to stop."""
+    stopping = Event()
+    token = _stopping.set(stopping)
+    with ThreadPoolTaskRunner[Any](max_workers=slots) as pool:
+        try:
+            yield BatchRunner(pool, slots)
+        finally:
+            stopping.set()
+            _stopping.reset(token)
+
+
+def pause(seconds: float) -> None:
+    """Sleep inside a task, unless the flow run is ending."""
+    if _stopping.get(Event()).wait(seconds):
+        raise SlotwiseError("The flow run is ending.")

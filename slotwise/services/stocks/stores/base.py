@@ -1,0 +1,50 @@
+"""What every store answers. Names are relative to the store, with `/` between folders."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.services.stocks.prices import MAX_BYTES
+
+
+class Missing(SlotwiseError):
+    """There is no such file."""
+
+
+class Listing(NamedTuple):
+    """What lies directly in a folder, by bare name."""
+
+    files: list[str]
+    folders: list[str]
+
+
+class Readable(Protocol):
+    def where(self, name: str) -> str:
+        """The path or URL to show. It holds no secret."""
+
+    def read(self, name: str) -> bytes: ...
+
+
+class FileStore(Readable, Protocol):
+    def list(self, folder: str) -> Listing: ...
+
+    def write(self, name: str, data: bytes) -> None: ...
+
+    def delete(self, names: Iterable[str]) -> None:
+        """Delete those of the files that exist."""
+
+
+def joined(*parts: str) -> str:
+    return "/".join(filter(None, (part.strip("/") for part in parts)))
+
+
+def missing(where: str) -> Missing:
+    return Missing(f"{where}: there is no such file", "Check the ticker and --source.")
+
+
+def check_size(size: int, where: str) -> None:
+    if size > MAX_BYTES:
+        raise SlotwiseError(
+            f"{where}: the file is larger than the limit of {MAX_BYTES >> 20} MiB",
+            "Split it into several files.",
+        )
