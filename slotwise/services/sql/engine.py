@@ -20,7 +20,7 @@ from slotwise.slots.stop import Stop
 
 
 @dataclass(frozen=True)
-class Order:
+class StatementRequest:
     """What a session is to send next. It stays in memory: the ledger holds no SQL and no value."""
 
     statement: Statement
@@ -37,7 +37,7 @@ class Session:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     # Whatever the engine keeps for it, such as a driver's connection.
     connection: Any = None
-    order: Order | None = None
+    request: StatementRequest | None = None
     lost: bool = False
 
 
@@ -75,7 +75,7 @@ class Engine(Adapter):
     # Whether no statement inside a transaction commits by itself.
     rolls_back_ddl = False
     # How long to keep trying for a session when the engine cannot be reached.
-    patience = 120.0
+    retry_seconds = 120.0
 
     def __init__(self, connection: str) -> None:
         self.address = {"connection": connection}
@@ -89,7 +89,7 @@ class Engine(Adapter):
     def loaded(self, file: str) -> Iterator[Self]:
         """Read the script that this engine is to run, and refuse it if it cannot work here."""
         statements = read_script(file, self.dialect)
-        self.vet(statements)
+        self.check_statements(statements)
         self.steps = plan_steps(statements, self.rolls_back_ddl)
         # The text is no part of it, so that a script can be mended and then resumed. Nor is the folder,
         # which a worker makes anew for each try.
@@ -119,11 +119,11 @@ class Engine(Adapter):
         session = self.sessions[attempt.parameters["session"]]
         if session.lost:
             raise SlotwiseError("The session has ended.")
-        assert session.order
-        return self.send(session, session.order, attempt).run_id
+        assert session.request
+        return self.send(session, session.request, attempt).run_id
 
     def find(self, attempt: Attempt) -> list[str]:
-        """With no way to look for a statement, it goes by its key, and `status` finds it vanished."""
+        """With no way to look for a statement, it goes by its key, and `status` reports it as lost."""
         return [Handle.of(attempt).run_id]
 
     def explain(self, run_id: str, status: Status) -> str:
@@ -138,15 +138,15 @@ class Engine(Adapter):
             message = message.replace(secret, "***")
         return message
 
-    def vanished(self, handle: Handle, why: str) -> Status:
+    def lost_status(self, handle: Handle, why: str) -> Status:
         """The status of a statement whose outcome cannot be learnt."""
         if session := self.sessions.get(handle.session):
             session.lost = True
         if handle.repeatable:
             return Status(Phase.FAILED, "Lost", why)
-        raise in_doubt(why)
+        raise write_outcome_unknown(why)
 
-    def vet(self, statements: Sequence[Statement]) -> None:
+    def check_statements(self, statements: Sequence[Statement]) -> None:
         """Raise for a statement that this engine would not run as the script means it."""
 
     @abstractmethod
@@ -154,7 +154,7 @@ class Engine(Adapter):
         """Make the session ready. It is called again for as long as it raises Busy."""
 
     @abstractmethod
-    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle: ...
+    def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle: ...
 
     def fetch(self, handle: Handle, stop: Stop) -> Table:
         """The result of a statement that succeeded. Raises NotFound if the engine no longer has it."""
@@ -167,7 +167,7 @@ class Engine(Adapter):
         """Let go of whatever outlives the sessions."""
 
 
-def in_doubt(why: str) -> OutcomeUnknown:
+def write_outcome_unknown(why: str) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"Whether this write ran cannot be told, so it was not sent again. {why}",
         "Look at the database. Then run what is left to do as a script of its own.",

@@ -1,7 +1,6 @@
 """What a script hands on: its last statement's rows, in the items' order, and the file that they went to."""
 
 import os
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.files import atomic_write
 from slotwise.common.logs import logger
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count
@@ -104,22 +104,18 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
 def _save(result: SqlResult, path: Path) -> None:
     """The file appears whole or not at all."""
     suffix, path = path.suffix.lower(), path.resolve()
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if suffix == ".parquet":
-            schema = values.arrow_schema(result.columns, result._chunks())
-            with pq.ParquetWriter(draft, schema) as writer:
-                for chunk in filter(len, result._chunks()):
-                    writer.write_batch(values.arrow_batch(chunk, schema))
-        else:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                result.write("json" if suffix == ".json" else "csv", file)
-        draft.replace(path)
+        with atomic_write(path) as temporary:
+            if suffix == ".parquet":
+                schema = values.arrow_schema(result.columns, result._chunks())
+                with pq.ParquetWriter(temporary, schema) as writer:
+                    for chunk in filter(len, result._chunks()):
+                        writer.write_batch(values.arrow_batch(chunk, schema))
+            else:
+                with temporary.open("w", encoding="utf-8", newline="") as file:
+                    result.write("json" if suffix == ".json" else "csv", file)
     except (OSError, pa.ArrowException) as error:
         raise SlotwiseError(
             f"The script succeeded, but {path} could not be written: {error}",
             "With --resume and another --output, the result is written without running the script again.",
         ) from None
-    finally:
-        draft.unlink(missing_ok=True)

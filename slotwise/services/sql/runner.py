@@ -20,9 +20,9 @@ from slotwise.runs.results import Run
 from slotwise.runs.retry import retry_transient
 from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
-from slotwise.services.sql.engine import Engine, Handle, Order, Session
+from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.spool import Spool, Table
-from slotwise.services.sql.steps import ANEW, Scope, Step, remaining
+from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 
 MOST_LOST_SESSIONS = 3
 
@@ -101,7 +101,7 @@ class ScriptRunner:
                         del self._engine.sessions[session.id]
                     if not self._may_retry(run, session):
                         return run
-                    if session.lost or (session.order and session.order.in_transaction):
+                    if session.lost or (session.request and session.request.in_transaction):
                         return None
             return run
 
@@ -110,7 +110,7 @@ class ScriptRunner:
             return Run(Phase.CANCELLED.value)
         statement, entry, last = step.statement, self._name(step), step is self._steps[-1]
         in_transaction = step.in_transaction or statement.effect == Effect.END
-        session.order = Order(statement, self._values, last, in_transaction)
+        session.request = StatementRequest(statement, self._values, last, in_transaction)
         intent = {
             "place": statement.place,
             "digest": step.digest,
@@ -160,7 +160,7 @@ class ScriptRunner:
 
         try:
             if not self._stop.is_set():
-                retry_transient(open_it, self._stop, self._engine.patience)
+                retry_transient(open_it, self._stop, self._engine.retry_seconds)
         except SlotwiseError:
             if not self._stop.is_set():
                 raise
@@ -212,7 +212,7 @@ class ScriptRunner:
                 raise SlotwiseError(
                     f"{intent['place']}: the write that stood here has finished, and the script has since "
                     "been changed at or before it, so it cannot be resumed.",
-                    f"Undo that change. Or: {ANEW}",
+                    f"Undo that change. Or: {START_OVER}",
                 )
 
     def _count_finished(self, among: int) -> int:

@@ -29,7 +29,7 @@ class Statement:
     markers: Sequence[Marker]
     effect: Effect
     # The temporary object or variable that it makes or changes.
-    holds: str | None
+    session_object: str | None
 
     @property
     def verb(self) -> str:

@@ -5,7 +5,6 @@ A file is its number of rows, then pickles: the column names, and each chunk. On
 
 import pickle
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pyarrow as pa
 from prefect.settings import get_current_settings
 
 from slotwise.common.digest import digest
+from slotwise.common.files import atomic_write
 
 CHUNK_ROWS = 10_000
 KEEP_SECONDS = 7 * 24 * 3600
@@ -42,19 +42,15 @@ class Spool:
 
     def save(self, table: Table) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft, rows = self.path.with_suffix(f".{uuid.uuid4().hex}"), 0
-        try:
-            with draft.open("wb") as file:
-                file.seek(_COUNT_BYTES)
-                pickle.dump(list(table.columns), file)
-                for chunk in table.chunks:
-                    pickle.dump(chunk, file, protocol=5)
-                    rows += len(chunk)
-                file.seek(0)
-                file.write(rows.to_bytes(_COUNT_BYTES))
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        rows = 0
+        with atomic_write(self.path) as temporary, temporary.open("wb") as file:
+            file.seek(_COUNT_BYTES)
+            pickle.dump(list(table.columns), file)
+            for chunk in table.chunks:
+                pickle.dump(chunk, file, protocol=5)
+                rows += len(chunk)
+            file.seek(0)
+            file.write(rows.to_bytes(_COUNT_BYTES))
 
     def head(self) -> tuple[int, list[str]]:
         """The number of rows, and the columns."""

@@ -11,7 +11,7 @@ from slotwise.service import OutcomeUnknown
 from slotwise.services.sql.effects import ANYTHING, CHANGES, QUERIES, Effect
 from slotwise.services.sql.script import Statement
 
-ANEW = "Put what is left to do in a script of its own, or run all of it again without --resume."
+START_OVER = "Put what is left to do in a script of its own, or run all of it again without --resume."
 
 
 class Scope(Enum):
@@ -86,31 +86,33 @@ def remaining(steps: Sequence[Step], finished: int) -> list[Step]:
         raise OutcomeUnknown(
             f"{done[-1].statement.place}: the script stopped after this, inside a transaction that holds "
             "more than changes of rows. The engine may have committed part of it, so nothing was sent again.",
-            f"Look at the database. {ANEW}",
+            f"Look at the database. {START_OVER}",
         )
     last_write = max((place for place, step in enumerate(done) if step.scope == Scope.DATABASE), default=-1)
     stale = [step.statement for step in done[: last_write + 1] if _holds_data(step.statement)]
-    gone = {statement.holds for statement in stale}
+    gone = {statement.session_object for statement in stale}
     replay = [
         step
         for step in done
         if step.statement.effect in (Effect.SETTING, Effect.SNAPSHOT)
-        and step.statement.holds not in gone
+        and step.statement.session_object not in gone
         and not (step.in_transaction and step.statement.keys & {"LOCAL", "TRANSACTION", "CONSTRAINTS"})
     ]
-    for statement in {each.holds: each for each in reversed(stale)}.values():
-        if any(_may_use(step.statement, statement.holds) for step in replay + rest):
+    for statement in {each.session_object: each for each in reversed(stale)}.values():
+        if any(_may_use(step.statement, statement.session_object) for step in replay + rest):
             raise SlotwiseError(
                 f"{statement.place}: the script cannot go on from {rest[0].statement.place}. This "
                 "statement kept data in a session that is gone. A write has finished since, "
                 "so running it again could give other data.",
-                f"{ANEW} A script that uses a real table for this can be resumed.",
+                f"{START_OVER} A script that uses a real table for this can be resumed.",
             )
     return replay + rest
 
 
 def _holds_data(statement: Statement) -> bool:
-    return statement.effect == Effect.SNAPSHOT or (statement.effect == Effect.WRITE and bool(statement.holds))
+    return statement.effect == Effect.SNAPSHOT or (
+        statement.effect == Effect.WRITE and bool(statement.session_object)
+    )
 
 
 def _may_use(statement: Statement, name: str | None) -> bool:

@@ -44,12 +44,12 @@ def connect(connection: str) -> "Engine":
         return SnowflakeAccount(connection)
     if kind == "sqlalchemy-connector":
         try:
-            from slotwise.services.sql.engines.alchemy import Alchemy
+            from slotwise.services.sql.engines.alchemy import SqlAlchemyEngine
         except ModuleNotFoundError as error:
             raise SlotwiseError(
                 f"{connection} needs {error.name}, which is not installed.",
                 "Install slotwise's extra `sqlalchemy`, and your database's driver.",
             ) from None
-        return Alchemy(connection)
+        return SqlAlchemyEngine(connection)
     # What was given is not repeated: it may be a URL with a password.
     raise UsageError(f"--connection must be {FORMS}.", "The scripts in blocks/ save such blocks.")

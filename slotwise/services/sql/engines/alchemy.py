@@ -13,8 +13,8 @@ from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.service import Unreachable
 from slotwise.services.sql.effects import Effect
-from slotwise.services.sql.engine import Handle, Order, Session
-from slotwise.services.sql.engines.threaded import Threaded
+from slotwise.services.sql.engine import Handle, Session, StatementRequest
+from slotwise.services.sql.engines.threaded import ThreadedEngine
 from slotwise.services.sql.spool import CHUNK_ROWS, Table
 
 DIALECTS = {"postgresql": "postgres", "cockroachdb": "postgres", "mssql": "tsql", "mariadb": "mysql"}
@@ -24,7 +24,7 @@ CANCEL = text(
 )
 
 
-class Alchemy(Threaded):
+class SqlAlchemyEngine(ThreadedEngine):
     def __init__(self, connection: str) -> None:
         super().__init__(connection)
         try:
@@ -49,10 +49,10 @@ class Alchemy(Threaded):
         session.connection = self._connect(Unreachable)
 
     @contextmanager
-    def execute(self, session: Session, order: Order, key: str) -> Iterator[Table]:
+    def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[Table]:
         connection: Connection = session.connection
-        statement = order.statement
-        sql, values = order.bound(connection.dialect.paramstyle)
+        statement = request.statement
+        sql, values = request.bound(connection.dialect.paramstyle)
         if statement.effect == Effect.BEGIN:
             connection.info["scripted transaction"] = True
         scripted = connection.info.get("scripted transaction", False)

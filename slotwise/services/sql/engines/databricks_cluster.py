@@ -22,7 +22,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.runs.retry import retry_transient
 from slotwise.service import Attempt, Busy, NotFound, Phase, ReplyLost, Status
 from slotwise.services.databricks.client import Workspace
-from slotwise.services.sql.engine import Engine, Handle, Order, Session
+from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.spool import Chunk, Table
 from slotwise.slots.stop import Stop
@@ -38,7 +38,7 @@ Json = dict[str, Any]
 class DatabricksCluster(Engine):
     dialect = "databricks"
     first_poll = 0.1
-    patience = 1800.0
+    retry_seconds = 1800.0
 
     def __init__(self, connection: str, block: DatabricksSql) -> None:
         super().__init__(connection)
@@ -71,19 +71,19 @@ class DatabricksCluster(Engine):
         if state != ContextStatus.RUNNING:
             raise Busy(f"the cluster {self._id} is opening a session.").after(0.25)
 
-    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle:
-        text, values = bound(order)
-        request = {
+    def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
+        text, values = bound(request)
+        message = {
             "key": attempt.key,
             "text": text,
             "values": values,
-            "lazy": order.statement.is_query,
-            "wants_result": order.wants_result,
+            "lazy": request.statement.is_query,
+            "wants_result": request.wants_result,
             "catalog": self._block.catalog,
             "schema": self._block.schema_name,
         }
         try:
-            return Handle.of(attempt, self._command(session.id, request))
+            return Handle.of(attempt, self._command(session.id, message))
         except NotFound:
             session.lost = True
             raise
@@ -116,7 +116,7 @@ class DatabricksCluster(Engine):
                 return Status(Phase.CANCELLED, "CANCELLED")
             case "failed":
                 return Status(Phase.FAILED, "FAILED", answer["error"])
-        return self.vanished(
+        return self.lost_status(
             handle, answer.get("error") or "It was interrupted, perhaps while it was committing."
         )
 
@@ -135,7 +135,7 @@ class DatabricksCluster(Engine):
         return f"{self._workspace.url}/compute/clusters/{self._id}"
 
     def fetch(self, handle: Handle, stop: Stop) -> Table:
-        answer = retry_transient(lambda: self._answer(handle.session, handle.id), stop, self.patience)
+        answer = retry_transient(lambda: self._answer(handle.session, handle.id), stop, self.retry_seconds)
         if "columns" not in answer:
             raise SlotwiseError(f"It succeeded, but its result could not be read: {answer.get('error')}")
         return Table(
@@ -167,8 +167,8 @@ class DatabricksCluster(Engine):
         if stop.is_set():
             raise SlotwiseError(f"{stop.reason} while the result was being read.")
         request = {"key": handle.key, "offset": offset, "size": size}
-        command = retry_transient(lambda: self._command(handle.session, request), stop, self.patience)
-        answer = retry_transient(lambda: self._answer(handle.session, command), stop, self.patience)
+        command = retry_transient(lambda: self._command(handle.session, request), stop, self.retry_seconds)
+        answer = retry_transient(lambda: self._answer(handle.session, command), stop, self.retry_seconds)
         try:
             return base64.b64decode(answer.get("data", ""), validate=True)
         except ValueError:

@@ -4,11 +4,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from slotwise.services.sql.engine import Order
+from slotwise.services.sql.engine import StatementRequest
 
 
-def bound(order: Order) -> tuple[str, list[dict[str, Any]]]:
-    text, values = order.bound("named", numbers=True)
+def bound(request: StatementRequest) -> tuple[str, list[dict[str, Any]]]:
+    text, values = request.bound("named", numbers=True)
     return text, [
         {"name": name, "type": _type(value), "value": None if value is None else str(value)}
         for name, value in (values or {}).items()

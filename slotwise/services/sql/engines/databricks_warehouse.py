@@ -18,7 +18,7 @@ from slotwise.runs.retry import retry_transient
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status
 from slotwise.services.databricks.client import Workspace
 from slotwise.services.sql.effects import Effect
-from slotwise.services.sql.engine import Engine, Handle, Order, Session, in_doubt
+from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest, write_outcome_unknown
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import Chunk, Table
@@ -50,7 +50,7 @@ class DatabricksWarehouse(Engine):
         self._stopped = False
         self._sought_since: dict[str, float] = {}
 
-    def vet(self, statements: Sequence[Statement]) -> None:
+    def check_statements(self, statements: Sequence[Statement]) -> None:
         for statement in statements[:-1]:
             if statement.effect not in (Effect.READ, Effect.WRITE) and not _used(statement):
                 raise SlotwiseError(
@@ -78,8 +78,8 @@ class DatabricksWarehouse(Engine):
                 client.warehouses.start(self._id)
         session.connection = {"catalog": self._block.catalog, "schema": self._block.schema_name}
 
-    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle:
-        text, values = bound(order)
+    def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
+        text, values = bound(request)
         with self._workspace.client() as client:
             reply = client.statement_execution.execute_statement(
                 f"/* {attempt.key} */ {text}",
@@ -93,7 +93,7 @@ class DatabricksWarehouse(Engine):
             )
         if not reply.statement_id:
             raise ReplyLost("The reply held no statement id.")
-        session.connection.update(_used(order.statement))
+        session.connection.update(_used(request.statement))
         return Handle.of(attempt, reply.statement_id)
 
     def find(self, attempt: Attempt) -> list[str]:
@@ -108,7 +108,9 @@ class DatabricksWarehouse(Engine):
         # Databricks names no bound on the history's lag, so no wait proves that a write never arrived.
         if sought < self.listing_lag:
             raise ReplyLost("The query history does not list it yet.")
-        raise in_doubt("Its reply was lost, and the query history does not list it. --resume looks again.")
+        raise write_outcome_unknown(
+            "Its reply was lost, and the query history does not list it. --resume looks again."
+        )
 
     def status(self, run_id: str) -> Status:
         handle = Handle.parse(run_id)
@@ -120,7 +122,7 @@ class DatabricksWarehouse(Engine):
             for query in self._history(sql.QueryFilter(statement_ids=[handle.id])):
                 return _status(query.status, query.error_message)
             if handle.repeatable:
-                return self.vanished(handle, "Databricks no longer knows the statement.")
+                return self.lost_status(handle, "Databricks no longer knows the statement.")
             raise
         return _status(status.state, status.error.message if status.error else None)
 
@@ -132,7 +134,7 @@ class DatabricksWarehouse(Engine):
         return f"{self._workspace.url}/sql/history?queryId={Handle.parse(run_id).id}"
 
     def fetch(self, handle: Handle, stop: Stop) -> Table:
-        manifest = retry_transient(partial(self._manifest, handle.id), stop, self.patience)
+        manifest = retry_transient(partial(self._manifest, handle.id), stop, self.retry_seconds)
         if manifest.truncated:
             raise SlotwiseError(
                 f"Databricks cut the result short, at {manifest.total_row_count or 0:,} rows.",
@@ -144,7 +146,9 @@ class DatabricksWarehouse(Engine):
             while index is not None:
                 if stop.is_set():
                     raise SlotwiseError(f"{stop.reason} while the result was being read.")
-                table, index = retry_transient(partial(self._chunk, handle.id, index), stop, self.patience)
+                table, index = retry_transient(
+                    partial(self._chunk, handle.id, index), stop, self.retry_seconds
+                )
                 rows += len(table)
                 yield from table.to_batches()
             if manifest.total_row_count not in (None, rows):

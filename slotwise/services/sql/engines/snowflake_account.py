@@ -15,7 +15,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.runs.retry import retry_transient
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status, Unreachable
 from slotwise.services.sql.effects import Effect
-from slotwise.services.sql.engine import Engine, Handle, Order, Session
+from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.spool import CHUNK_ROWS, Chunk, Table
 from slotwise.slots.stop import Stop
 
@@ -44,14 +44,14 @@ class SnowflakeAccount(Engine):
     def open(self, session: Session) -> None:
         session.connection = self._connect()
 
-    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle:
-        cursor, statement = session.connection.cursor(), order.statement
+    def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
+        cursor, statement = session.connection.cursor(), request.statement
         # The connector itself moves the files of PUT and GET, and must see a change of the session.
         at_once = statement.verb in ("PUT", "GET") or statement.effect in (Effect.SETTING, Effect.BEGIN)
         execute = cursor.execute if at_once else cursor.execute_async
         try:
             # The connector would resend after a 5xx, and Snowflake does not promise to notice.
-            execute(*order.bound("qmark", numbers=True), _no_retry=not attempt.parameters["repeatable"])
+            execute(*request.bound("qmark", numbers=True), _no_retry=not attempt.parameters["repeatable"])
         except Error as error:
             if _is_verdict(error):
                 raise SlotwiseError(self.redacted(str(error))) from None
@@ -63,7 +63,9 @@ class SnowflakeAccount(Engine):
     def status(self, run_id: str) -> Status:
         handle = Handle.parse(run_id)
         if handle.id == handle.key:
-            return self.vanished(handle, "Snowflake's reply to it was lost; see the account's query history.")
+            return self.lost_status(
+                handle, "Snowflake's reply to it was lost; see the account's query history."
+            )
         if handle.id in self._done:
             return Status(Phase.SUCCEEDED, QueryStatus.SUCCESS.name)
         with self._connection(handle) as connection:
@@ -114,7 +116,7 @@ class SnowflakeAccount(Engine):
 
         if handle.id in self._done:
             return Table()
-        cursor, first = retry_transient(begin, stop, self.patience)
+        cursor, first = retry_transient(begin, stop, self.retry_seconds)
         return Table([column.name for column in cursor.description], chunks(first))
 
     def close(self, session: Session) -> None:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from slotwise.service import Attempt, Phase, Status
-from slotwise.services.sql.engine import Engine, Handle, Order, Session
+from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.spool import Chunk, Spool, Table
 
 
@@ -29,7 +29,7 @@ def _until_cancelled(chunks: Iterable[Chunk], execution: _Execution) -> Iterator
         yield chunk
 
 
-class Threaded(Engine):
+class ThreadedEngine(Engine):
     reattaches = False
 
     def __init__(self, connection: str) -> None:
@@ -37,7 +37,7 @@ class Threaded(Engine):
         self._executions: dict[str, _Execution] = {}
 
     @abstractmethod
-    def execute(self, session: Session, order: Order, key: str) -> AbstractContextManager[Table]:
+    def execute(self, session: Session, request: StatementRequest, key: str) -> AbstractContextManager[Table]:
         """Entering sends the statement, and blocks until it has a result."""
 
     @abstractmethod
@@ -50,21 +50,21 @@ class Threaded(Engine):
         """The engine's own message, and whether the connection is lost."""
         return str(error), False
 
-    def gave_way(self, error: Exception) -> bool:
+    def is_write_conflict(self, error: Exception) -> bool:
         """Whether the statement was undone only because another session changed the same thing."""
         return False
 
-    def send(self, session: Session, order: Order, attempt: Attempt) -> Handle:
+    def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
         handle = Handle.of(attempt)
         execution = self._executions[handle.key] = _Execution(session)
-        arguments = (execution, order, handle, Spool.of(handle.run_id))
+        arguments = (execution, request, handle, Spool.of(handle.run_id))
         threading.Thread(target=self._work, args=arguments, daemon=True).start()
         return handle
 
     def status(self, run_id: str) -> Status:
         handle = Handle.parse(run_id)
         if not (execution := self._executions.get(handle.key)):
-            return self.vanished(
+            return self.lost_status(
                 handle, "The process that sent it is gone, and only that process could hear the outcome."
             )
         if (outcome := execution.outcome) is None:
@@ -72,7 +72,7 @@ class Threaded(Engine):
                 # The first interrupt may have come before the statement did.
                 self.interrupt(execution.session)
             return Status(Phase.ACTIVE, "Running")
-        return self.vanished(handle, outcome) if isinstance(outcome, str) else outcome
+        return self.lost_status(handle, outcome) if isinstance(outcome, str) else outcome
 
     def cancel(self, run_id: str) -> None:
         handle = Handle.parse(run_id)
@@ -90,14 +90,14 @@ class Threaded(Engine):
             with suppress(Exception):
                 session.connection.close()
 
-    def _work(self, execution: _Execution, order: Order, handle: Handle, spool: Spool) -> None:
+    def _work(self, execution: _Execution, request: StatementRequest, handle: Handle, spool: Spool) -> None:
         began, executed = time.monotonic(), False
         try:
-            with self.execute(execution.session, order, handle.key) as table:
+            with self.execute(execution.session, request, handle.key) as table:
                 executed = True
                 if handle.repeatable:
                     table = Table(table.columns, _until_cancelled(table.chunks, execution))
-                if order.wants_result:
+                if request.wants_result:
                     spool.save(table)
                 else:
                     # A query's error may come with its last row.
@@ -109,7 +109,7 @@ class Threaded(Engine):
                 execution.outcome = self.redacted(message)
             elif execution.cancelled:
                 execution.outcome = Status(Phase.CANCELLED, "Cancelled")
-            elif self.gave_way(error) and not order.in_transaction:
-                execution.outcome = Status(Phase.NOT_STARTED, "gave way to another session", message)
+            elif self.is_write_conflict(error) and not request.in_transaction:
+                execution.outcome = Status(Phase.NOT_STARTED, "write conflict", message)
             else:
                 execution.outcome = Status(Phase.FAILED, "Failed", message)
