@@ -1,0 +1,1 @@
+work_pool: v1-pool
