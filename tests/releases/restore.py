@@ -26,7 +26,9 @@ class Restorer:
         self.api, self._made = api, []
 
     def database(self, name):
-        Path(name).write_bytes(gzip.decompress((V1 / "stored" / f"{name}.gz").read_bytes()))
+        Path(name).write_bytes(
+            gzip.decompress((V1 / "stored" / f"{Path(name).stem}-database.gz").read_bytes())
+        )
 
     def flow_run(self, record, parent=None):
         """Returns the new id, which the server chooses. Times move up, so that the kill was an hour ago."""

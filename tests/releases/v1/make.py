@@ -49,7 +49,9 @@ def save(name, value):
 def save_database(name):
     with duckdb.connect(name) as database:
         database.execute("CHECKPOINT")
-    (HERE / "stored" / f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes(), mtime=0))
+    (HERE / "stored" / f"{Path(name).stem}-database.gz").write_bytes(
+        gzip.compress(Path(name).read_bytes(), mtime=0)
+    )
 
 
 def command(*arguments):
