@@ -15,13 +15,13 @@ from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Cancelling, Crashed
 
+from slotwise.testing import HELD, active, item, starts
 from tests.support.adf import Factory
 from tests.support.cloud import authority
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.postgres import postgres
 from tests.support.processes import BIN, for_prefect, prefect_server, run, running, wait_until
-from tests.support.promises import HELD, active, item, starts
 
 PRICES = "date,open,volume\n2024-01-02,10.5,100\n2024-01-03,11.5,200\n"
 

@@ -10,13 +10,13 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowFilter
 from prefect.states import Cancelling
 
+from slotwise.testing import HELD, active, meanwhile, starts
 from tests.support.adf import Factory
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.git import commit
 from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, states, write
 from tests.support.processes import wait_until
-from tests.support.promises import HELD, active, meanwhile, starts
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from prefect.states import Cancelling
 
 from slotwise import RunsFailed
 from slotwise.flows.adf_pipeline import adf_pipeline
+from slotwise.testing import HELD, active, item, meanwhile, most_at_once, starts
 from tests.support.cloud import Fault
 from tests.support.processes import free_port, prefect_server, wait_until
-from tests.support.promises import HELD, active, item, meanwhile, most_at_once, starts
 from tests.support.webhook import webhook
 
 

@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import duckdb
 
+from slotwise.testing import HELD, active, item, most_at_once
 from tests.soak.commands import Command
 from tests.support.cloud import Fault
-from tests.support.promises import HELD, active, item, most_at_once
 
 MOST_RESUMES = 6
 

@@ -16,6 +16,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import trustme
 
+from slotwise.testing import Fault
+
+__all__ = ["Cloud", "Fault", "Job", "Reply", "Request", "authority", "route"]
+
 _FOLDER = tempfile.TemporaryDirectory(prefix="slotwise-ca-")
 
 
@@ -32,17 +36,6 @@ class Reply(Exception):
 
     def __init__(self, status, body=None, headers=None):
         self.status, self.body, self.headers = status, body, headers or {}
-
-
-@dataclass
-class Fault:
-    """A status to answer with, or None to drop the connection. With `after`, the request is carried out first."""
-
-    status: int | None = None
-    after: bool = False
-    headers: dict = field(default_factory=dict)
-    # Hold the reply until this is set.
-    until: threading.Event | None = None
 
 
 @dataclass
@@ -104,7 +97,7 @@ def route(method, pattern, kind, public=False):
 class Cloud:
     """Subclasses add routes. The kinds `start`, `read`, `list` and `cancel` mean the same in all of them.
 
-    A job takes the parameter `seconds` to end, and fails its first `fail` tries.
+    A job takes the parameter `seconds` to end, and fails its first `fail` attempts.
     """
 
     def __init__(self):

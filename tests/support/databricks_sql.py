@@ -141,7 +141,7 @@ class SqlWorkspace(Workspace):
         return f"databricks-sql/{name}"
 
     def as_remote(self, name, folder, compute="warehouse", script=READ_JOB):
-        """Become the `remote` of tests.support.promises. REQUESTS_CA_BUNDLE and the rest are in `env`."""
+        """Become the `remote` of slotwise.testing. REQUESTS_CA_BUNDLE and the rest are in `env`."""
         file = Path(folder, f"{name}.sql")
         file.write_text(script)
         self.command = ["sql", str(file), "--connection", self.save_sql_block(name, compute)]

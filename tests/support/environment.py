@@ -5,16 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from slotwise.testing.processes import OFFLINE
+
+__all__ = ["OFFLINE", "ROOT", "SHARED", "missing", "needs_shared"]
+
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
-
-OFFLINE = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true",
-}
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 

@@ -1,7 +1,7 @@
 """A real Kubernetes control plane on loopback: etcd, the API server, the scheduler and the Job controller.
 
     with control_plane() as cluster, Namespace(cluster) as remote:
-        ...  # `remote` is what tests.support.promises describes
+        ...  # `remote` is what slotwise.testing describes
 
 Only the kubelet is a stand-in; see kubernetes_node.
 """

@@ -12,11 +12,11 @@ from slotwise.blocks import DataFactory
 from slotwise.flows.adf_pipeline import adf_pipeline
 from slotwise.service import ReplyLost, Unreachable
 from slotwise.services.adf.client import FactoryClient
+from slotwise.testing import HELD, Promises, active, item, meanwhile, starts
 from tests.support.adf import SECRET, PipelineRun
 from tests.support.cloud import Fault
 from tests.support.environment import ROOT
 from tests.support.processes import run, wait_until
-from tests.support.promises import HELD, Promises, active, item, meanwhile, starts
 
 
 @pytest.fixture

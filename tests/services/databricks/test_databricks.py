@@ -3,11 +3,11 @@ import json
 import pytest
 
 from slotwise.flows.databricks_job import databricks_job
+from slotwise.testing import Promises, item, starts
 from tests.support.cloud import Fault
 from tests.support.databricks import SECRET, TOKEN, Workspace
 from tests.support.environment import ROOT
 from tests.support.processes import run
-from tests.support.promises import Promises, item, starts
 
 NOTEBOOK = """\
 run_name: one-off

@@ -14,12 +14,12 @@ from slotwise.services.containers.program import Program
 from slotwise.services.kubernetes.adapter import KubernetesAdapter, reopen
 from slotwise.services.kubernetes.manifest import Pod
 from slotwise.services.kubernetes.pods import Obstacle
+from slotwise.testing import HELD, Promises, active, item, meanwhile
 from tests.support.environment import ROOT
 from tests.support.git import commit, git_host
 from tests.support.kubernetes import Namespace, control_plane
 from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, write
 from tests.support.processes import free_port, wait_until
-from tests.support.promises import HELD, Promises, active, item, meanwhile
 
 TOKEN = "made-up-git-token"
 

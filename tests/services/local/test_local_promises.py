@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from slotwise.testing import Driver, Promises
 from tests.support.git import commit
-from tests.support.promises import Driver, Promises
 
 TIMER = """
 import json, os, pathlib, signal, sys, time
@@ -88,6 +88,7 @@ def drive(remote, slotwise, tmp_path):
 
 
 class TestLocal(Promises):
-    # These two are about requests, and the local runner sends none.
-    test_a_lost_reply_to_a_start_never_makes_a_second_run = None
-    test_throttling_and_failed_polls_fail_nothing = None
+    cannot_hold = {
+        "test_a_lost_reply_to_a_start_never_makes_a_second_run": "The local runner sends no requests.",
+        "test_throttling_and_failed_polls_fail_nothing": "The local runner sends no requests.",
+    }

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 import time_machine
 
+from slotwise.testing import meanwhile
 from tests.support.cloud import Fault
 from tests.support.databricks_sql import READ_JOB, WRITE_JOB
 from tests.support.processes import BIN, running, wait_until
-from tests.support.promises import meanwhile
 
 JOB = ("--param", "name=a", "seconds=0", "fail=0")
 HELD = ("--param", "name=a", "seconds=inf", "fail=0")

@@ -3,8 +3,8 @@
 import pyarrow.parquet as pq
 import pytest
 
+from slotwise.testing import meanwhile
 from tests.support.processes import wait_until
-from tests.support.promises import meanwhile
 from tests.support.spark import spark
 
 WITH_SESSIONS = ["duck", "pg", "lite", "snow", "cluster"]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from slotwise.testing import meanwhile
 from tests.support.processes import BIN, running, wait_until
-from tests.support.promises import meanwhile
 
 WAITING = "FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
 HELD_WRITE = "INSERT INTO t SELECT 2 FROM gate"

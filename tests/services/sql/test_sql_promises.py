@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from slotwise.testing import Promises
 from tests.support.databricks_sql import READ_JOB, WRITE_JOB, SqlWorkspace
-from tests.support.promises import Promises
 
 
 @pytest.fixture
@@ -71,13 +71,19 @@ class Postgres:
         ]
 
 
+NO_REQUESTS = "A driver's connection has no HTTP requests to fail."
+NO_HANDLE = "A statement belongs to its connection, which no other process can take over."
+
+
 class TestPostgres(Promises):
     """test_postgres.py shows what it does in place of the promises about lost replies and kills."""
 
-    test_a_lost_reply_to_a_start_never_makes_a_second_run = None
-    test_throttling_and_failed_polls_fail_nothing = None
-    test_after_a_kill_resume_reattaches_keeps_what_succeeded_and_runs_the_rest = None
-    test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from = None
+    cannot_hold = {
+        "test_a_lost_reply_to_a_start_never_makes_a_second_run": NO_REQUESTS,
+        "test_throttling_and_failed_polls_fail_nothing": NO_REQUESTS,
+        "test_after_a_kill_resume_reattaches_keeps_what_succeeded_and_runs_the_rest": NO_HANDLE,
+        "test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from": NO_HANDLE,
+    }
 
     @pytest.fixture
     def remote(self, pg, tmp_path):
