@@ -18,9 +18,28 @@ def markdown(text: object) -> str:
 
 
 def cell(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text
+    """Put an apostrophe before text that a spreadsheet would run as a formula. `from_cell` takes it off again.
+
+    Text that would look as if it had been given one, such as '=x, gets another. A SQL literal such as '-5 days'
+    is left alone in both directions, so a formula that ends with an apostrophe gets two.
+    """
+    if not _is_formula(text.lstrip("'")) or _is_literal(text):
+        return text
+    return f"''{text}" if _is_literal(f"'{text}") else f"'{text}"
+
+
+def from_cell(text: str) -> str:
+    if not text.startswith("'") or not _is_formula(text.lstrip("'")) or _is_literal(text):
+        return text
+    return text[2:] if _is_literal(text[1:]) else text[1:]
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+
+
+def _is_literal(text: str) -> bool:
+    return text.startswith("'") and not text.startswith("''") and text.endswith("'")
 
 
 def count(number: int, noun: str) -> str:
