@@ -7,13 +7,15 @@ from pydantic import Field
 
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.services.adf.adapter import AdfAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(name="adf-pipeline", **REMOTE_FLOW)
+@flow(name="adf-pipeline", flow_run_name=named_for("adf", "pipeline"), **REMOTE_FLOW)
+@managed
 def adf_pipeline(
     pipeline: Annotated[str, Field(description="The name of a published pipeline.")],
     factory: Annotated[str, Field(description="The name of a saved Data Factory block.")],

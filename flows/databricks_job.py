@@ -7,13 +7,15 @@ from pydantic import Field
 
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.services.databricks.adapter import DatabricksAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(name="databricks-job", **REMOTE_FLOW)
+@flow(name="databricks-job", flow_run_name=named_for("databricks", "job", "submit"), **REMOTE_FLOW)
+@managed
 def databricks_job(
     job: Annotated[str | int | None, Field(description="The id or name of an existing job.")] = None,
     credentials: Annotated[

@@ -7,14 +7,16 @@ from pydantic import Field
 
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.services.containers import program as p
 from slotwise.services.kubernetes.manifest import Pod
 from slotwise.slots.plan import Plan
 
 
-@flow(name="kubernetes-job", **REMOTE_FLOW)
+@flow(name="kubernetes-job", flow_run_name=named_for("kubernetes", "image"), **REMOTE_FLOW)
+@managed
 def kubernetes_job(
     image: Annotated[str, Field(description="The image to run.")],
     command: Annotated[list[str] | None, Field(description="What to run in place of its entrypoint.")] = None,

@@ -4,14 +4,16 @@ from prefect import flow
 
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.services.containers import program as p
 from slotwise.services.local.adapter import LocalAdapter
 from slotwise.slots.plan import Plan
 
 
-@flow(name="local-job", **REMOTE_FLOW)
+@flow(name="local-job", flow_run_name=named_for("local"), **REMOTE_FLOW)
+@managed
 def local_job(
     checkout: dict[str, str],
     args: p.Args = None,

@@ -10,12 +10,14 @@ from slotwise import registry
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
 from slotwise.runs.calls import options_model
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.slots.plan import Plan
 
 
-@flow(name="service-job", **REMOTE_FLOW)
+@flow(name="service-job", flow_run_name=named_for("", "service"), **REMOTE_FLOW)
+@managed
 def service_job(
     service: Annotated[str, Field(description="The name under which the service is registered.")],
     options: Annotated[dict[str, Any] | None, Field(description="The service's own options.")] = None,

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from slotwise.runs import options as o
 from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW
+from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
+from slotwise.runs.managed import managed
 from slotwise.services.sql.engines import connect
 from slotwise.services.sql.results import SqlResult, deliver, destination
 from slotwise.services.sql.runner import statement_by_statement
@@ -20,7 +21,8 @@ Connection = Annotated[
 ]
 
 
-@flow(name="sql-script", **REMOTE_FLOW)
+@flow(name="sql-script", flow_run_name=named_for("sql", "file"), **REMOTE_FLOW)
+@managed
 def sql_script(
     file: Annotated[str, Field(description="A file of SQL statements, in which `:name` is a parameter.")],
     connection: Connection,

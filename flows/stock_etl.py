@@ -2,6 +2,8 @@
 
 from prefect import flow
 
+from slotwise.runs.flow_settings import named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.notify import notify_failure
 from slotwise.runs.options import Notify
 from slotwise.services.stocks import parameters as p
@@ -13,7 +15,13 @@ from slotwise.services.stocks.summary import Summary
 from slotwise.services.stocks.warehouses import open_warehouse
 
 
-@flow(name="stock-etl", on_failure=[notify_failure], on_crashed=[notify_failure])
+@flow(
+    name="stock-etl",
+    flow_run_name=named_for("stocks", "source"),
+    on_failure=[notify_failure],
+    on_crashed=[notify_failure],
+)
+@managed
 def stock_etl(
     tickers: p.Tickers = None,
     source: p.Source = None,

@@ -10,6 +10,8 @@ from slotwise.flows.databricks_job import databricks_job
 from slotwise.flows.stock_etl import stock_etl
 from slotwise.runs import options as o
 from slotwise.runs.cancel import cancel_remote_runs
+from slotwise.runs.flow_settings import named_for
+from slotwise.runs.managed import managed
 from slotwise.runs.notify import notify_failure
 from slotwise.runs.options import Notify
 from slotwise.runs.results import Run
@@ -18,10 +20,12 @@ from slotwise.services.stocks import parameters as p
 
 @flow(
     name="stock-platform",
+    flow_run_name=named_for("stock-platform", "pipeline"),
     on_cancellation=[cancel_remote_runs],
     on_failure=[notify_failure],
     on_crashed=[notify_failure],
 )
+@managed
 def stock_platform(
     pipeline: Annotated[str, Field(description="The Data Factory pipeline that lands the price files.")],
     factory: Annotated[str, Field(description="The name of a saved Data Factory block.")],

@@ -134,6 +134,8 @@ class Adapter(ABC):
     listing_lag: float = 0.0
     # Seconds before the first poll, for runs that often end at once. The waits then grow to `--poll`.
     first_poll: float | None = None
+    # False where a run ends with the process that started it, so that no other process can follow it.
+    outlives_process: bool = True
     # The names of the parameters that the target takes, once `check` has run. None allows any name.
     parameter_names: Collection[str] | None = None
 

@@ -8,7 +8,12 @@ from slotwise import registry
 # The commands that belong to no service: where each is, and its line in `slotwise --help`.
 OWN = {
     "pipeline": ("pipeline:pipeline", "Check, build, run and deploy pipelines written in YAML."),
-    "cancel": ("cancel:cancel", "Cancel the remote runs that a flow run has left, as after a kill."),
+    "runs": ("runs:runs", "List the recent runs, with the counts of their items."),
+    "status": ("status:status", "Show where each task and item of a run stands, also after a kill."),
+    "logs": ("logs:logs", "Print the log of a run, or of one task or item."),
+    "resume": ("resume:resume", "Continue a run with its own arguments."),
+    "cancel": ("cancel:cancel", "Cancel a run, and the remote runs that it has going."),
+    "recovery": ("recovery:recovery", "Let another worker take over a deployed run that has died."),
     "doctor": ("doctor:doctor", "Check the server, the work pool, its workers and each saved block."),
 }
 

@@ -20,7 +20,14 @@ def doctor(*blocks: str, format: Format = "table") -> None:
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
 
-    from slotwise.cli.health import Finding, check_blocks, check_plug_ins, check_pool, saved_blocks
+    from slotwise.cli.health import (
+        Finding,
+        check_blocks,
+        check_plug_ins,
+        check_pool,
+        check_recovery,
+        saved_blocks,
+    )
     from slotwise.cli.server import prefect_server
 
     configured = bool(get_current_settings().api.url)
@@ -28,7 +35,11 @@ def doctor(*blocks: str, format: Format = "table") -> None:
         if blocks:
             findings = []
         elif configured:
-            findings = [Finding("server", "ok", f"Prefect {client.api_version()}"), *check_pool(client)]
+            findings = [
+                Finding("server", "ok", f"Prefect {client.api_version()}"),
+                *check_pool(client),
+                check_recovery(client),
+            ]
         else:
             fix = "To deploy, run `prefect server start` and set PREFECT_API_URL."
             findings = [Finding("server", "ok", "None is configured, so each command runs its own.", fix)]

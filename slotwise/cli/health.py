@@ -13,6 +13,7 @@ from prefect.exceptions import ObjectNotFound
 
 from slotwise import registry
 from slotwise.common.errors import SlotwiseError
+from slotwise.runs import recovery
 
 POOL = "slotwise"
 ANSWER_SECONDS = 45
@@ -48,6 +49,15 @@ def check_pool(client: SyncPrefectClient) -> Iterator[Finding]:
         yield Finding("worker", "ok", ", ".join(online))
     else:
         yield Finding("worker", "FAILED", "None is online.", f"prefect worker start --pool {POOL}")
+
+
+def check_recovery(client: SyncPrefectClient) -> Finding:
+    if seconds := recovery.seconds_of_silence(client):
+        detail = (
+            f"A run is taken over after {seconds:.0f} s of silence, at most {recovery.MOST_RECOVERIES} times."
+        )
+        return Finding("recovery", "on", detail)
+    return Finding("recovery", "off", "A run whose worker dies waits for a person.", "slotwise recovery on")
 
 
 def check_plug_ins() -> Iterator[Finding]:

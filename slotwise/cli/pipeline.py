@@ -112,7 +112,7 @@ def run(
     failure = None
     try:
         with prefect_server():
-            runs = run_now(sources[0], given, resume)
+            runs = run_now(sources[0], platform, given, resume)
     except RunsFailed as error:
         failure, runs = error, list(error.runs)
     columns = ["task", "state", "duration", *([] if format == "table" else ["error"])]

@@ -12,6 +12,8 @@ from prefect.exceptions import Abort, TerminationSignal
 from prefect.settings import get_current_settings
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.compat.flow_runs import CancelledByUser
+from slotwise.compat.log_messages import short_final_states
 
 
 @contextmanager
@@ -22,10 +24,12 @@ def prefect_server() -> Iterator[None]:
     """
     url = get_current_settings().api.url
     try:
-        with _orderly_sigterm(), _configured_server(url) if url else _embedded_server():
+        with _orderly_sigterm(), _configured_server(url) if url else _embedded_server(), short_final_states():
             yield
     except TerminationSignal as termination:
         raise SystemExit(128 + termination.signal) from None
+    except CancelledByUser:
+        raise SystemExit(128 + signal.SIGINT) from None
     except Abort as abort:
         raise SlotwiseError(str(abort)) from None
 

@@ -1,8 +1,7 @@
-"""Running a list of items on a service: the fan-out, the ledger and the loop put together."""
+"""Running a list of items on a service: the slots, the ledger and the loop put together."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -10,26 +9,24 @@ from typing import Any
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
-from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.common.text import count
 from slotwise.compat.signals import ignore_signals
-from slotwise.runs.cancel import abandon_all
-from slotwise.runs.identity import entries, find_home, target_key
-from slotwise.runs.items import load_items
-from slotwise.runs.ledger import AttemptRecord, Ledger
+from slotwise.runs.cancel import at_once, log_failed_cancels
+from slotwise.runs.continuing import Continuation, record_fan_out
+from slotwise.runs.identity import Names
+from slotwise.runs.ledger.attempts import MOST_ERROR_CHARACTERS, Ledger
 from slotwise.runs.limit import SharedLimit
 from slotwise.runs.loop import STALLED_SECONDS, UNKNOWN, Loop
+from slotwise.runs.managed import current_run
+from slotwise.runs.old_items import OldItems
 from slotwise.runs.options import RunOptions
 from slotwise.runs.results import Run, RunsFailed
 from slotwise.runs.retry import cause, retry_transient
-from slotwise.runs.store import RecordStore
-from slotwise.runs.work import WorkItem, gather
+from slotwise.runs.work import WorkItem, gather, load
 from slotwise.service import Adapter, Parameters, Phase
 from slotwise.slots.fanout import fill_slots
-from slotwise.slots.history import recall, remember
-from slotwise.slots.lineage import current_flow_run, lineage
+from slotwise.slots.history import estimate, remember
 from slotwise.slots.plan import Plan
 from slotwise.slots.pool import every, pool
 from slotwise.slots.stop import Stop, stopping
@@ -40,118 +37,154 @@ Steps = Callable[[Loop, str, Parameters], Run]
 MOST_ERRORS_SHOWN = 20
 
 
-def run_items(service: Adapter, options: RunOptions, steps: Steps = Loop.run) -> list[Run] | Plan:
+def run_items(adapter: Adapter, options: RunOptions, steps: Steps = Loop.run) -> list[Run] | Plan:
     """Check everything, then run each item once. Returns the runs in the items' order, or raises RunsFailed."""
-    loaded = None if options.items is None else load_items(options.items)
-    with stopping(options.timeout) as stop:
-        retry_transient(lambda: service.check(min(options.concurrency, len(loaded) if loaded else 1)), stop)
-        works = gather(service, options.param or {}, loaded, options.weight)
-        limit = SharedLimit(options.limit)
-        remembered = {} if options.weight else recall(service.target)
-        sizes = [remembered.get(work.history, work.weight) for work in works]
+    run, given = current_run(), load(options.items)
+    with stopping(options.timeout) as stop, Names(run.lineage) as names:
+        at_most = min(options.concurrency, len(given.items) or 1) if given else 1
+        retry_transient(lambda: adapter.check(at_most), stop)
+        works, limit = gather(adapter, options, given), SharedLimit(options.limit)
+        if options.weight:
+            sizes = [work.weight for work in works]
+        else:
+            sizes = estimate(adapter.target, [work.history for work in works], options.key)
         plan = Plan([work.label for work in works], sizes, options.concurrency, options.weight)
-        if len(works) != 1 or options.plan:
-            logger().info("%s", plan.prediction)
         if options.plan:
+            logger().info("%s", plan.prediction)
             return plan
 
-        flow_runs = lineage(current_flow_run().id)
-        digests = [digest(work.parameters) for work in works]
-        home = find_home(flow_runs, service, digests, options.resume)
-        target = target_key(flow_runs, service)
-        with entries(flow_runs, target, digests) as names:
-            # The chore outlasts the pool, which waits for the slots to cancel their runs.
-            with ExitStack() as chores, pool(options.concurrency) as (runner, halt):
-                ledger = Ledger(RecordStore(home, halt), target)
-                loop = Loop(service, ledger, halt, options.poll, options.retries)
-                chores.enter_context(every(STALLED_SECONDS, loop.cancel_stalled))
-                runs = _Batch(loop, limit, steps, works, names).run(runner, plan)
-            done = [(work, run) for work, run in zip(works, runs, strict=True) if run.succeeded]
-            remember(service.target, {work.history: run.duration or 0 for work, run in done})
-            if len(done) < len(runs):
-                raise _failure(service, works, runs, halt)
+        standing = record_fan_out(run, names, adapter, works, options.param or {}, options.resume)
+        if len(works) != 1:
+            logger().info("%s", plan.prediction)
+        # Leaving the pool waits for the slots to cancel their runs, and `cancel_stalled` must go on until then.
+        with ExitStack() as background, pool(options.concurrency) as (runner, pool_stop):
+            ledger = Ledger(run.owner.writer, standing.fan_out, pool_stop, run.owner.hands_over)
+            loop = Loop(adapter, ledger, pool_stop, options.poll, options.retries)
+            old_items = OldItems(run.owner, pool_stop, options.poll, {standing.fan_out.scope: loop})
+            background.enter_context(every(STALLED_SECONDS, loop.cancel_stalled))
+            runs = _Batch(loop, old_items, limit, steps, works, standing).run(runner, plan)
+        done = [(work, each) for work, each in zip(works, runs, strict=True) if each.succeeded]
+        remember(adapter.target, [(work.history, each.duration or 0) for work, each in done])
+        if len(done) < len(runs):
+            raise _failure(adapter, works, runs, pool_stop)
     return runs
 
 
 class _Batch:
+    """Items go by their position. The removed items that still run have the positions after the listed ones."""
+
     def __init__(
-        self, loop: Loop, limit: SharedLimit, steps: Steps, works: list[WorkItem], names: list[str]
+        self,
+        loop: Loop,
+        old_items: OldItems,
+        limit: SharedLimit,
+        steps: Steps,
+        works: list[WorkItem],
+        standing: Continuation,
     ) -> None:
-        self._loop, self._limit, self._steps, self._works, self._names = loop, limit, steps, works, names
+        self._loop, self._old_items, self._limit, self._steps = loop, old_items, limit, steps
+        self._works, self._standing = works, standing
         self._runs: dict[int, Run] = {}
-        self._taken: set[str] = set()
+        self._given_a_slot: set[int] = set()
 
     def run(self, runner: Any, plan: Plan) -> list[Run]:
-        ledger, names = self._loop.ledger, self._names
-        kept = {i for i, name in enumerate(names) if (last := ledger.latest(name)) and last.succeeded}
-        ours = set(names)
-        left = [record for record in ledger.unfinished() if _item(record.entry) in ours]
-        running = {_item(record.entry) for record in left}
-        if kept or running:
-            logger().info(
-                "Keeping %s that succeeded, and re-attaching to %d.", count(len(kept), "run"), len(running)
-            )
+        standing, listed = self._standing, len(self._works)
+        removed = range(listed, listed + len(standing.removed))
+        inherited = {*standing.running, *standing.old_copies, *removed}
         # What is running already takes the first slots, so that it counts against the limit.
-        order = sorted((i for i in plan.order if i not in kept), key=lambda i: names[i] not in running)
+        waiting = (position for position in [*plan.order, *removed] if position not in standing.succeeded)
+        order = sorted(waiting, key=lambda position: position not in inherited)
+        labels = [*plan.labels, *(f"{old.item.label or old.item.name} (removed)" for old in standing.removed)]
+        plan = replace(plan, labels=labels, sizes=[*plan.sizes, *[None] * len(removed)])
         task = Task(
             self._in_slot,
-            name=self._loop.service.kind,
-            task_run_name=lambda parameters: plan.labels[parameters["index"]],  # type: ignore[arg-type, misc]
+            name=self._loop.adapter.kind,
+            task_run_name=lambda parameters: labels[parameters["position"]],  # type: ignore[arg-type, misc]
             cache_policy=NO_CACHE,
             persist_result=False,
             retries=0,
         )
         try:
-            fill_slots(runner, self._loop.stop, task, lambda index: {"index": index}, plan, order)
+            fill_slots(runner, self._loop.stop, task, lambda position: {"position": position}, plan, order)
+        except BaseException as error:
+            self._loop.stop.set("Interrupted", error)
+            raise
         finally:
             # A stop can come before an inherited run has had its turn at a slot.
-            if waiting := [record for record in left if _item(record.entry) not in self._taken]:
-                self._abandon(waiting)
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(self._settle, kept))
+            with ignore_signals():
+                at_once(self._abandon, inherited - self._given_a_slot)
+        at_once(self._settle, standing.succeeded, most=8)
         unstarted = Run(Phase.NOT_STARTED.value)
         return [replace(self._runs.get(i, unstarted), item=work.item) for i, work in enumerate(self._works)]
 
-    def _abandon(self, records: list[AttemptRecord]) -> None:
-        with ignore_signals():
-            self._loop.stop.set("Interrupted")
-            runs = abandon_all(self._loop, records)
-        for record, run in zip(records, runs, strict=True):
-            if run.state == UNKNOWN:
-                logger().error("%s", run.error)
-            # The success of one part is not its item's.
-            if record.entry in self._names or not run.succeeded:
-                self._runs[self._names.index(_item(record.entry))] = run
-
-    def _in_slot(self, index: int) -> None:
-        self._taken.add(self._names[index])
+    def _in_slot(self, position: int) -> None:
+        self._given_a_slot.add(position)
         with self._limit.share(self._loop.stop):
-            run = self._settle(index)
+            run = self._settle(position)
         if not run.succeeded:
             raise SlotwiseError(_account(run))
 
-    def _settle(self, index: int) -> Run:
+    def _settle(self, position: int) -> Run:
+        if position >= len(self._works):
+            return self._follow_removed(position)
+        name = self._standing.items[position].name
         try:
-            self._runs[index] = self._steps(self._loop, self._names[index], self._works[index].parameters)
+            run = self._old_copy(position) or self._steps(self._loop, name, self._works[position].parameters)
         except SlotwiseError as error:
-            self._runs[index] = Run(Phase.FAILED.value, error=str(error))
+            run = Run(Phase.FAILED.value, error=str(error))
         except Exception as error:
-            self._runs[index] = Run(UNKNOWN, error=cause(error))
+            self._runs[position] = Run(UNKNOWN, error=cause(error))
             raise
-        return self._runs[index]
+        self._runs[position] = run
+        last = self._loop.ledger.latest(name)
+        if not (last and last.end and last.end["phase"] == run.state):
+            outcome = {
+                "state": run.state,
+                "id": run.id,
+                "duration": run.duration,
+                "url": run.url,
+                "error": run.error and run.error[:MOST_ERROR_CHARACTERS],
+            }
+            self._loop.ledger.item_ended(name, outcome)
+        return run
 
+    def _old_copy(self, position: int) -> Run | None:
+        """Wait for the item's copies from before an edit. Returns the outcome of one that settles the item."""
+        runs = [self._old_items.follow(copy) for copy in self._standing.old_copies.get(position, ())]
+        if position in self._standing.running:
+            return None
+        return next((run for run in runs if run.succeeded or run.state == UNKNOWN), None)
 
-def _item(entry: str) -> str:
-    return entry.partition("-")[0]
+    def _follow_removed(self, position: int) -> Run:
+        old = self._standing.removed[position - len(self._works)]
+        run = self._old_items.follow(old)
+        level = logger().info if run.succeeded else logger().warning
+        level("The removed item %s has ended: %s", old.item.label or old.item.name, _account(run))
+        return run
+
+    def _abandon(self, position: int) -> None:
+        if position >= len(self._works):
+            self._follow_removed(position)
+            return
+        name = self._standing.items[position].name
+        runs = [self._old_items.follow(copy) for copy in self._standing.old_copies.get(position, ())]
+        for record in self._loop.ledger.unfinished(name):
+            run = self._loop.abandon(record)
+            # The success of one part of an item is not the item's success.
+            runs += [run] if record.entry == name or not run.succeeded else []
+        if not self._loop.ledger.is_left_to_another_process():
+            log_failed_cancels(runs)
+        if runs:
+            self._runs[position] = runs[-1]
 
 
 def _account(run: Run) -> str:
     return "\n  ".join(filter(None, [run.error or run.state, run.url]))
 
 
-def _failure(service: Adapter, works: Sequence[WorkItem], runs: Sequence[Run], stop: Stop) -> RunsFailed:
+def _failure(adapter: Adapter, works: Sequence[WorkItem], runs: Sequence[Run], stop: Stop) -> RunsFailed:
     states = ", ".join(f"{number:,} {state}" for state, number in Counter(run.state for run in runs).items())
-    lines = [f"{stop.reason + '. ' if stop.reason else ''}{service.target}: {states}."]
+    lines = [f"{stop.reason + '. ' if stop.reason else ''}{adapter.target}: {states}."]
     faults = [
         f"{work.label}: {_account(run)}" if work.item else _account(run)
         for work, run in zip(works, runs, strict=True)
@@ -159,9 +192,7 @@ def _failure(service: Adapter, works: Sequence[WorkItem], runs: Sequence[Run], s
     ]
     lines += faults[:MOST_ERRORS_SHOWN]
     if len(faults) > MOST_ERRORS_SHOWN:
-        lines.append(f"The log has the other {len(faults) - MOST_ERRORS_SHOWN:,}.")
-    failure = RunsFailed(
-        "\n".join(lines), "A retry of the flow run, or --resume, runs only what did not succeed."
-    )
+        lines.append(f"`slotwise status` lists the other {len(faults) - MOST_ERRORS_SHOWN:,}.")
+    failure = RunsFailed("\n".join(lines))
     failure.runs = runs
     return failure

@@ -1,10 +1,10 @@
-"""Cancelling what a ledger lists, from a process other than the one that started it."""
+"""Cancelling what a ledger lists, also from a process other than the one that started it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any
-from uuid import UUID
+from typing import Any, TypeVar
 
 from prefect import Flow, State
 from prefect.client.schemas import FlowRun
@@ -12,47 +12,75 @@ from prefect.client.schemas import FlowRun
 from slotwise import registry
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.runs.identity import steps_of
-from slotwise.runs.ledger import AttemptRecord, Ledger
+from slotwise.runs.ledger import AttemptRecord
+from slotwise.runs.ledger.attempts import Ledger
+from slotwise.runs.ledger.log import Log, chain, merged
+from slotwise.runs.ledger.records import FanOut
+from slotwise.runs.ledger.writer import Writer
 from slotwise.runs.loop import UNKNOWN, Loop
 from slotwise.runs.options import POLL
 from slotwise.runs.results import Run
-from slotwise.runs.store import RecordStore
+from slotwise.service import Adapter
 from slotwise.slots.stop import Stop
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 MOST_AT_ONCE = 64
 
 
 def cancel_remote_runs(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """An `on_cancellation` hook for the topmost flow: it cancels what the flow's own process could not."""
-    for run in cancel_left_by(flow_run.id):
+    """An `on_cancellation` hook for the topmost flow. It cancels what the flow's own process could not."""
+    log = Log(flow_run.id)
+    # Work that has moved to another flow run is cancelled with that run, and not with this one.
+    if log.exists and not chain(log)[1:]:
+        log_failed_cancels(cancel_left_by([log]))
+
+
+def cancel_left_by(logs: Sequence[Log]) -> list[Run]:
+    """Cancel every unfinished run of a chain of ledgers, and return how each ended."""
+    writer, stop = Writer(logs[-1].flow_run_id), Stop()
+    with writer.running():
+        # An owner that is still alive reads this before it can record another start.
+        writer.append([{"type": "cancelled"}], stop)
+        if logs[1:] and not writer.log.contents.fan_outs:
+            writer.append(merged(logs).export(), stop)
+        return cancel_unfinished(writer, list(writer.log.contents.fan_outs.values()))
+
+
+def cancel_unfinished(writer: Writer, fan_outs: Sequence[FanOut]) -> list[Run]:
+    stop = Stop()
+    stop.set("Cancelled")
+    attempts: defaultdict[str, list[AttemptRecord]] = defaultdict(list)
+    for fan_out, attempt in writer.log.contents.unfinished(fan_outs):
+        attempts[fan_out.id].append(attempt)
+
+    def cancel(fan_out: FanOut) -> list[Run]:
+        try:
+            loop = Loop(reopen(fan_out), Ledger(writer, fan_out, stop), stop, POLL)
+        except SlotwiseError as error:
+            return [Run(UNKNOWN, error=str(error))]
+        return at_once(loop.abandon, attempts[fan_out.id])
+
+    return [
+        run for runs in at_once(cancel, [each for each in fan_outs if each.id in attempts]) for run in runs
+    ]
+
+
+def log_failed_cancels(runs: Iterable[Run]) -> None:
+    for run in runs:
         if run.state == UNKNOWN:
             logger().error("%s", run.error)
 
 
-def cancel_left_by(root: UUID) -> list[Run]:
-    """Cancel every unfinished run of a root flow run and of those that it resumed, and return how each ended."""
-    steps = {(step["home"], step["target"]): step for _, step in steps_of(root)}
-    stop = Stop()
-    stop.set("Cancelled")
-
-    def cancel(step: dict[str, Any]) -> list[Run]:
-        ledger = Ledger(RecordStore(UUID(step["home"])), step["target"])
-        if not ledger.unfinished():
-            return []
-        try:
-            registration = registry.find(step["kind"])
-            service = registry.load(registration, registration.adapter)(**step["address"])
-        except SlotwiseError as error:
-            return [Run(UNKNOWN, error=str(error))]
-        return abandon_all(Loop(service, ledger, stop, POLL), ledger.unfinished())
-
-    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
-        futures = [threads.submit(copy_context().run, cancel, step) for step in steps.values()]
-    return [run for future in futures for run in future.result()]
+def reopen(fan_out: FanOut) -> Adapter:
+    """The adapter of a recorded fan-out, built again from its address."""
+    registration = registry.find(fan_out.kind)
+    return registry.load(registration, registration.adapter)(**fan_out.address)  # type: ignore[no-any-return]
 
 
-def abandon_all(loop: Loop, records: Sequence[AttemptRecord]) -> list[Run]:
-    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
-        futures = [threads.submit(copy_context().run, loop.abandon, record) for record in records]
+def at_once(function: Callable[[T], R], arguments: Iterable[T], most: int = MOST_AT_ONCE) -> list[R]:
+    """Like `map`, on threads that know the current flow run."""
+    with ThreadPoolExecutor(most) as threads:
+        futures = [threads.submit(copy_context().run, function, argument) for argument in arguments]
     return [future.result() for future in futures]

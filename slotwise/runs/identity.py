@@ -1,4 +1,4 @@
-"""Which ledger a call writes to, and which entries in it are this call's."""
+"""The names under which a call and its items are kept in the ledger. A retry must arrive at the same names."""
 
 import threading
 from collections import Counter, defaultdict
@@ -7,126 +7,80 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from uuid import UUID
 
-from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId, FlowRunFilterTags
-from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import TaskRunContext
 
 from slotwise.common.digest import digest
-from slotwise.common.logs import logger
-from slotwise.runs.ledger import FORMAT
-from slotwise.runs.store import Record, RecordStore
 from slotwise.service import Adapter
-from slotwise.slots.lineage import lineage
 
-STEPS = f"{FORMAT}-step-"
-RESUMES = f"{FORMAT}-resumes"
+_task: ContextVar[str] = ContextVar("slotwise_task", default="")
 
-_name: ContextVar[str] = ContextVar("slotwise_step", default="")
-
-# How often each run above a call had been tried when the call took its entries.
-Tries = dict[UUID, int]
-_taken: defaultdict[tuple[UUID, str], dict[str, Tries]] = defaultdict(dict)
+# For each flow run and task run around a call, which attempt of it made the call.
+_RunCounts = dict[UUID, int]
+_taken: defaultdict[UUID, dict[tuple[str, str], _RunCounts]] = defaultdict(dict)
 _lock = threading.Lock()
 
 
 @contextmanager
-def named(name: str) -> Iterator[None]:
+def in_task(name: str) -> Iterator[None]:
     """Keep the remote calls in this block apart from equal ones elsewhere, whatever order a retry makes them in."""
-    token = _name.set(name)
+    token = _task.set(name)
     try:
         yield
     finally:
-        _name.reset(token)
+        _task.reset(token)
 
 
-def target_key(runs: Sequence[FlowRun], service: Adapter) -> str:
-    """The target, and the subflows and task that the call stands in: a retry may skip any of those as cached."""
+def current_task() -> str:
+    return _task.get()
+
+
+def target_key(runs: Sequence[FlowRun], adapter: Adapter) -> str:
+    """The target, and the subflows and task around the call, because a retry may skip any of those as cached."""
     task = TaskRunContext.get()
     flows = [run.flow_id for run in runs[1:-1]]
-    return digest(service.kind, service.target, _name.get(), flows, task and task.task.name)
+    return digest(adapter.kind, adapter.target, _task.get(), flows, task and task.task.name)
 
 
-def find_home(runs: Sequence[FlowRun], service: Adapter, items: Sequence[str], resume: bool) -> UUID:
-    """The flow run whose ledger this call uses: its own root, or with `resume` that of an earlier run.
+class Names:
+    """The names that one call has taken, among all calls of its root flow run in this process.
 
-    The root gets a record of the call, for a retry and for `slotwise cancel`; the run gets a tag, for `resume`.
+    So a second equal call is new work, while a retry gets the same names again. A call that fails gives its
+    names back, and so does one whose flow or task has since been retried.
     """
-    target = target_key(runs, service)
-    work = digest(target, sorted(items))
-    tag, key, root = f"slotwise-{work}", STEPS + work, RecordStore(runs[-1].id)
-    home = _earlier_home(runs, key, tag) if resume and not root.read(key) else None
-    record = {
-        "kind": service.kind,
-        "address": service.address,
-        "target": target,
-        "home": home or str(root.id),
-    }
-    stored = root.put(key, record)
-    with get_client(sync_client=True) as client:
-        client.update_flow_run(runs[0].id, tags={*runs[0].tags, tag})
-    return UUID(stored["home"])
 
+    def __init__(self, runs: Sequence[FlowRun]) -> None:
+        self._run_counts = {run.id: run.run_count for run in runs}
+        if context := TaskRunContext.get():
+            self._run_counts[context.task_run.id] = context.task_run.run_count
+        self._taken = _taken[runs[-1].id]
+        self._own: list[tuple[str, str]] = []
 
-def steps_of(root: UUID) -> Iterator[tuple[str, Record]]:
-    """The calls of a root flow run, then those of the run that it resumed, and so on."""
-    seen: set[str | None] = {None}
-    current: str | None = str(root)
-    while current not in seen:
-        seen.add(current)
-        store = RecordStore(UUID(current))
-        yield from store.read(STEPS).items()
-        current = store.read(RESUMES).get(RESUMES, {}).get("root")
+    def __enter__(self) -> "Names":
+        return self
 
-
-def _earlier_home(runs: Sequence[FlowRun], key: str, tag: str) -> str | None:
-    """A flow's first resumed call picks the earlier run, and its later calls keep to that one.
-
-    Otherwise a step that the killed run never reached would adopt the same step of the night before.
-    """
-    others = FlowRunFilterId(not_any_=[run.id for run in runs])
-    with get_client(sync_client=True) as client:
-        same = FlowRunFilter(id=others, tags=FlowRunFilterTags(all_=[tag]))
-        found = client.read_flow_runs(flow_run_filter=same, sort=FlowRunSort.START_TIME_DESC, limit=1)
-    RecordStore(runs[-1].id).put(RESUMES, {"root": str(lineage(found[0].id)[-1].id) if found else None})
-    if home := next((str(step["home"]) for name, step in steps_of(runs[-1].id) if name == key), None):
-        logger().info("Resuming the work of flow run %s.", home)
-    else:
-        logger().warning(
-            "There is no earlier run of this target, parameters and items to resume: starting anew."
-        )
-    return home
-
-
-@contextmanager
-def entries(runs: Sequence[FlowRun], target: str, items: Sequence[str]) -> Iterator[list[str]]:
-    """Name each item `DIGESTxOCCURRENCE`, counting the equal items that this root run has met before.
-
-    So a second equal call is new work, while a retry gets the same names again: a call that fails gives
-    its names back, and so does one whose flow or task has since been retried.
-    """
-    tries = {run.id: run.run_count for run in runs}
-    if context := TaskRunContext.get():
-        tries[context.task_run.id] = context.task_run.run_count
-    names: list[str] = []
-    met: Counter[str] = Counter()
-    with _lock:
-        taken = _taken[runs[-1].id, target]
-        for item in items:
-            met[item] += 1
-            while _still_holds(taken.get(name := f"{item}x{met[item]}"), tries):
-                met[item] += 1
-            taken[name] = tries
-            names.append(name)
-    try:
-        yield names
-    except BaseException:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with _lock:
-            for name in names:
-                taken.pop(name, None)
-        raise
+            for key in self._own if error else ():
+                self._taken.pop(key, None)
 
+    def is_free(self, scope: str, name: str) -> bool:
+        then = self._taken.get((scope, name))
+        return then is None or any(self._run_counts.get(run, count) != count for run, count in then.items())
 
-def _still_holds(then: Tries | None, now: Tries) -> bool:
-    return then is not None and all(now.get(run, count) == count for run, count in then.items())
+    def take(self, scope: str, name: str) -> None:
+        self._taken[scope, name] = self._run_counts
+        self._own.append((scope, name))
+
+    def number(self, scope: str, digests: Sequence[str]) -> list[str]:
+        """Name each digest `DIGESTxOCCURRENCE`, counting the equal ones that other calls have taken."""
+        names: list[str] = []
+        met: Counter[str] = Counter()
+        with _lock:
+            for each in digests:
+                met[each] += 1
+                while not self.is_free(scope, name := f"{each}x{met[each]}"):
+                    met[each] += 1
+                self.take(scope, name)
+                names.append(name)
+        return names

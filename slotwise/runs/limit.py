@@ -36,7 +36,7 @@ class SharedLimit:
     def share(self, stop: Stop) -> Iterator[None]:
         """Hold one of the limit's slots, or none once `stop` is set."""
         held = ExitStack()
-        # One slot asks at a time, and often: Prefect's own waiting is deaf to a stop and wakes up to 30 s late.
+        # One slot asks at a time, and often, because Prefect's own wait ignores a stop and ends up to 30 s late.
         with self._asking:
             while self._name and not stop.is_set():
                 with suppress(ConcurrencySlotAcquisitionError, httpx.HTTPError):

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +12,13 @@ from datetime import UTC, datetime
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.runs.launch import LONGEST_PAUSE, Launcher
-from slotwise.runs.ledger import AttemptRecord, Ledger
+from slotwise.runs.ledger import AttemptRecord
+from slotwise.runs.ledger.attempts import Ledger
+from slotwise.runs.ledger.store import LedgerUnavailable
+from slotwise.runs.ledger.writer import NotOwner
 from slotwise.runs.poller import RunPoller
 from slotwise.runs.results import Run
-from slotwise.runs.retry import cause, retry_transient
-from slotwise.runs.store import StoreError
+from slotwise.runs.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, NotFound, OutcomeUnknown, Parameters, Phase, Status, display_id
 from slotwise.slots.stop import Stop
 
@@ -28,116 +31,141 @@ STALLED_SECONDS = 1.0
 
 
 class Loop:
-    """Follows the entries of one ledger on one service. Each slot's thread calls `run` for its own."""
+    """Follows the entries of one ledger through one adapter. Each slot's thread calls `run` for its own entry."""
 
-    def __init__(self, service: Adapter, ledger: Ledger, stop: Stop, poll: float, retries: int = 0) -> None:
-        self.service, self.ledger, self.stop = service, ledger, stop
+    def __init__(self, adapter: Adapter, ledger: Ledger, stop: Stop, poll: float, retries: int = 0) -> None:
+        self.adapter, self.ledger, self.stop = adapter, ledger, stop
         self._poll, self._retries = poll, retries
-        self._launcher = Launcher(service, ledger, stop, poll)
-        self._poller = RunPoller(service, poll)
-        # When each poll that is under way began.
-        self._polls: dict[str, float] = {}
+        self._launcher = Launcher(adapter, ledger, stop, poll)
+        self._poller = RunPoller(adapter, poll)
+        # The polls that are waiting for an answer: when each began, and its attempt.
+        self._polls: dict[str, tuple[float, AttemptRecord]] = {}
 
     def run(self, entry: str, parameters: Parameters) -> Run:
-        """See one entry to its end, from wherever the ledger says that it stands."""
-        record = self.ledger.latest(entry)
-        failures = lost = turned_away = 0
-        try:
-            while not (record and record.succeeded):
-                if record and not record.end:
-                    if not self._rejoin(record):
-                        continue
-                elif self.stop.is_set():
-                    break
-                else:
-                    record, ours = self.ledger.begin(entry, parameters)
-                    if not ours:
-                        continue
-                    if run_id := self._launcher.start(record):
-                        self._follow(record, run_id)
+        """Take one entry to its end, from wherever the ledger says that it stands."""
+        inherited = self.ledger.latest(entry)
+        may_be_sent_late = inherited and not (inherited.run_id or inherited.end)
+        run = self._guarded(entry, lambda: self._run(entry, parameters))
+        assert run
+        if may_be_sent_late and inherited and inherited.end and not inherited.run_id:
+            self._launcher.cancel_late_run(inherited)
+        return run
 
-                if not record.end or record.end["phase"] in (Phase.SUCCEEDED, Phase.CANCELLED):
-                    break
-                if record.end["phase"] == Phase.FAILED:
-                    if (failures := failures + 1) > self._retries or self.stop.is_set():
-                        break
-                    logger().warning(
-                        "Retry %d of %d, after: %s", failures, self._retries, record.end["error"]
-                    )
-                    self.stop.wait(self._poll)
-                elif record.run_id:
-                    turned_away += 1
-                    self.stop.wait(min(self._poll * 2 ** min(turned_away, 16), LONGEST_PAUSE))
-                elif (lost := lost + 1) >= MOST_LOST_STARTS:
-                    return Run(Phase.FAILED.value, error=f"{lost} starts made no run. {record.end['error']}")
-        except (OutcomeUnknown, StoreError) as error:
-            return replace(self._outcome(record), state=UNKNOWN, error=str(error))
-        return self._outcome(record)
+    def rejoin(self, record: AttemptRecord, may_start: bool = True) -> Run | None:
+        """Follow an attempt that another process began, and begin no other.
 
-    def rejoin(self, record: AttemptRecord) -> Run | None:
-        """Follow a try that another process began, and start no other. None if it had ended in vain by then."""
-        try:
-            counts = self._rejoin(record)
-        except (OutcomeUnknown, StoreError) as error:
-            return replace(self._outcome(record), state=UNKNOWN, error=str(error))
-        return self._outcome(record) if counts or record.succeeded else None
+        Returns None if it had ended without success by then. With `may_start` false, an attempt whose start
+        never arrived is not sent.
+        """
+
+        def follow() -> Run | None:
+            if not (may_start or record.run_id or self._launcher.find(record)):
+                return None
+            return self.outcome(record) if self._rejoin(record) or record.succeeded else None
+
+        return self._guarded(record.entry, follow)
 
     def abandon(self, record: AttemptRecord) -> Run:
-        """Cancel whatever an unfinished try has running."""
+        """Cancel whatever an unfinished attempt has running."""
         try:
             if run_id := record.run_id or self._launcher.find(record):
                 self._cancel(record, run_id)
+            return self.outcome(record)
         except OutcomeUnknown as error:
-            return Run(UNKNOWN, error=str(error))
-        return self._outcome(record)
+            return self._unfinished(record, UNKNOWN, str(error))
+        except Exception:
+            return self._unfinished(record, UNKNOWN, _bug())
 
     def cancel_stalled(self) -> None:
         """After a stop, cancel the runs whose own slots cannot, because their polls have had no answer yet."""
 
-        def cancel(run_id: str) -> None:
-            with suppress(Exception):
-                self.service.cancel(run_id)
+        def cancel(run_id: str, record: AttemptRecord) -> None:
+            with suppress(*SERVICE_ERRORS):
+                self.ledger.cancelling(record)
+                self.adapter.cancel(run_id)
 
-        for run_id, began in self._polls.copy().items():
+        for run_id, (began, record) in self._polls.copy().items():
             if self.stop.is_set() and time.monotonic() > began + STALLED_SECONDS:
                 self._polls.pop(run_id, None)
-                threading.Thread(target=cancel, args=[run_id], daemon=True).start()
+                threading.Thread(target=cancel, args=[run_id, record], daemon=True).start()
+
+    def _guarded(self, entry: str, work: Callable[[], Run | None]) -> Run | None:
+        try:
+            return work()
+        except (OutcomeUnknown, LedgerUnavailable) as error:
+            return self._unfinished(self.ledger.latest(entry), UNKNOWN, str(error))
+        except Exception:
+            bug, record = _bug(), self.ledger.latest(entry)
+        # The slot is about to take another item, so a run that can no longer be followed must not stay behind.
+        if record and not record.end and self.abandon(record).state == UNKNOWN and not record.cancel:
+            bug += "\n  Its run may still be going. `slotwise cancel` stops it."
+        return self._unfinished(record, Phase.FAILED.value, bug)
+
+    def _run(self, entry: str, parameters: Parameters) -> Run:
+        record = self.ledger.latest(entry)
+        failures = lost = turned_away = 0
+        while not (record and record.succeeded):
+            if record and not record.end:
+                if not self._rejoin(record):
+                    continue
+            elif self.stop.is_set():
+                break
+            else:
+                record, ours = self.ledger.begin(entry, parameters)
+                if not ours:
+                    continue
+                if run_id := self._launcher.start(record):
+                    self._follow(record, run_id)
+
+            if not record.end or record.end["phase"] in (Phase.SUCCEEDED, Phase.CANCELLED):
+                break
+            if record.end["phase"] == Phase.FAILED:
+                if (failures := failures + 1) > self._retries or self.stop.is_set():
+                    break
+                logger().warning("Retry %d of %d, after: %s", failures, self._retries, record.end["error"])
+                self.stop.wait(self._poll)
+            elif record.run_id:
+                turned_away += 1
+                self.stop.wait(min(self._poll * 2 ** min(turned_away, 16), LONGEST_PAUSE))
+            elif (lost := lost + 1) >= MOST_LOST_STARTS:
+                return Run(Phase.FAILED.value, error=f"{lost} starts made no run. {record.end['error']}")
+        return self.outcome(record)
 
     def _rejoin(self, record: AttemptRecord) -> bool:
-        """Follow a try that another process began. False if it was over by then, so that it costs no retry."""
+        """Follow an attempt that another process began. False if it was over by then, so that it costs no retry."""
+        # A cancel that the earlier process sent may still be taking effect.
+        was_cancelled = bool(record.cancel)
         run_id = record.run_id or self._launcher.recover(record)
         if run_id:
-            logger().info("Re-attached to run %s %s", display_id(run_id), self.service.link(run_id) or "")
+            logger().info("Re-attached to run %s %s", display_id(run_id), self.adapter.link(run_id) or "")
         seen_active = bool(run_id) and self._follow(record, str(run_id))
-        # A cancel that the earlier process sent may have been taking effect still.
         return not record.end or (
-            seen_active and not (record.cancel and record.end["phase"] == Phase.CANCELLED)
+            seen_active and not (was_cancelled and record.end["phase"] == Phase.CANCELLED)
         )
 
     def _follow(self, record: AttemptRecord, run_id: str) -> bool:
         """Poll until the run ends or must be cancelled. Returns whether it was ever seen active."""
-        label = trouble = ""
+        label = logged_error = ""
         known_at, wait, seen_active = time.monotonic(), 0.0, False
-        soon = self.service.first_poll or math.inf
+        early_poll = self.adapter.first_poll or math.inf
         with self._poller.watching(run_id):
-            while not self.stop.wait(wait or min(soon, self._poller.until_beat())):
-                wait, soon = 0.0, 1.5 * soon
-                self._polls[run_id] = time.monotonic()
+            while not self.stop.wait(wait or min(early_poll, self._poller.until_next_poll())):
+                wait, early_poll = 0.0, 1.5 * early_poll
+                self._polls[run_id] = (time.monotonic(), record)
                 try:
                     status = self._poller.status(run_id)
                 except OutcomeUnknown:
                     raise
-                except Exception as error:
-                    # Whatever a poll meets, the run itself goes on.
+                except SERVICE_ERRORS as error:
+                    # A failed poll says nothing about the run, which goes on.
                     if not isinstance(error, NotFound):
                         known_at = time.monotonic()
-                    elif time.monotonic() > known_at + self.service.listing_lag:
-                        raise OutcomeUnknown(
-                            error.message, "It may have run, so it was not started again."
-                        ) from None
-                    if trouble != (trouble := cause(error)):
+                    elif time.monotonic() > known_at + self.adapter.listing_lag:
+                        remedy = "It may have run, so it was not started again."
+                        raise OutcomeUnknown(error.message, remedy) from None
+                    if logged_error != (logged_error := cause(error)):
                         logger().warning(
-                            "Could not read run %s, and will try again: %s", display_id(run_id), trouble
+                            "Could not read run %s, and will try again: %s", display_id(run_id), logged_error
                         )
                     wait = getattr(error, "retry_after", None) or 0.0
                     continue
@@ -145,7 +173,7 @@ class Loop:
                     self._polls.pop(run_id, None)
                 if status is None:
                     continue
-                known_at, trouble = time.monotonic(), ""
+                known_at, logged_error = time.monotonic(), ""
                 if label != (label := status.label):
                     logger().info("Run %s: %s", display_id(run_id), label)
                 if status.phase != Phase.ACTIVE:
@@ -156,10 +184,15 @@ class Loop:
         return seen_active
 
     def _cancel(self, record: AttemptRecord, run_id: str) -> None:
-        """Ask for the end, and read the real outcome: a cancel can lose to completion."""
+        """Ask for the run to end, and then read how it did end, because it may succeed before the cancel arrives."""
         try:
-            retry_transient(lambda: self.service.cancel(run_id), seconds=CANCEL_SECONDS)
-        except Exception as error:
+            self.ledger.cancelling(record)
+        except NotOwner:
+            if self.adapter.outlives_process:
+                raise
+        try:
+            retry_transient(lambda: self.adapter.cancel(run_id), seconds=CANCEL_SECONDS)
+        except SERVICE_ERRORS as error:
             raise OutcomeUnknown(
                 f"Run {display_id(run_id)} could not be cancelled, and may be running: {cause(error)}",
                 "`slotwise cancel FLOW_RUN` tries again.",
@@ -170,47 +203,52 @@ class Loop:
             time.sleep(pause)
             pause *= 2
             try:
-                status = self.service.status(run_id)
+                status = self.adapter.status(run_id)
             except NotFound:
                 status = Status(Phase.CANCELLED, "Removed")
-            except Exception:
+            except SERVICE_ERRORS:
                 continue
             if status.phase != Phase.ACTIVE:
                 self._end(record, run_id, status)
                 return
-        self.ledger.cancelling(record)
 
     def _end(self, record: AttemptRecord, run_id: str, status: Status) -> None:
         error = status.message
         if status.phase == Phase.FAILED:
-            error = self._ask(lambda: self.service.explain(run_id, status)) or error or status.label
+            try:
+                error = retry_transient(lambda: self.adapter.explain(run_id, status), self.stop) or error
+            except SERVICE_ERRORS as trouble:
+                logger().warning("Could not read why the run failed: %s", cause(trouble))
+            error = error or status.label
         since = self.ledger.attempt(record).since
         seconds = (datetime.now(UTC) - since).total_seconds() if status.seconds is None else status.seconds
         self.ledger.ended(record, status.phase, seconds, "" if status.phase == Phase.SUCCEEDED else error)
 
-    def _ask(self, question: Callable[[], str]) -> str:
-        try:
-            return retry_transient(question, self.stop)
-        except SlotwiseError as error:
-            logger().warning("Could not read why the run failed: %s", error.message)
-            return ""
-
-    def _outcome(self, record: AttemptRecord | None) -> Run:
+    def outcome(self, record: AttemptRecord | None) -> Run:
         if record is None:
             return Run(Phase.NOT_STARTED.value)
-        # With no end recorded, the service has accepted a cancel and is still winding the run down.
+        # With no end recorded, the service has accepted a cancel and is still stopping the run.
         end = record.end or {"phase": Phase.CANCELLED, "seconds": None, "error": ""}
         run = Run(str(end["phase"]), duration=end["seconds"], error=end["error"] or None)
         if not (run_id := record.run_id):
             return run
-        run = replace(run, id=display_id(run_id), url=self.service.link(run_id))
+        run = replace(run, id=display_id(run_id), url=self.adapter.link(run_id))
         if not run.succeeded:
             return run
         try:
-            return replace(
-                run, output=retry_transient(lambda: self.service.output(run_id), self.stop, seconds=120)
-            )
+            output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
         except SlotwiseError as error:
             return replace(
                 run, state=UNKNOWN, error=f"It succeeded, but its output could not be read: {error}"
             )
+        return replace(run, output=output)
+
+    @staticmethod
+    def _unfinished(record: AttemptRecord | None, state: str, error: str) -> Run:
+        run_id = record and record.run_id
+        url = (record.run or {}).get("url") if record else None
+        return Run(state, display_id(run_id) if run_id else None, url=url, error=error)
+
+
+def _bug() -> str:
+    return f"The adapter raised an unexpected error, which is a bug in it.\n{traceback.format_exc().rstrip()}"

@@ -11,10 +11,13 @@ from slotwise.slots.stop import Stop
 
 T = TypeVar("T")
 
+# What an adapter may raise for a service's answer or silence. Any other exception is a bug in the adapter.
+SERVICE_ERRORS = (SlotwiseError, ConnectionError, TimeoutError)
+
 
 def retry_transient(call: Callable[[], T], stop: Stop | None = None, seconds: float = 10) -> T:
     """Repeat `call` through failures for about `seconds`, and through throttling until `stop` is set."""
-    halt = stop or Stop()
+    stopped = stop or Stop()
     backoff = wait_random_exponential(0.25, 8, min=0.1)
 
     def error(state: RetryCallState) -> BaseException | None:
@@ -22,13 +25,13 @@ def retry_transient(call: Callable[[], T], stop: Stop | None = None, seconds: fl
 
     def give_up(state: RetryCallState) -> bool:
         throttled = stop and isinstance(error(state), Busy) and not isinstance(error(state), Unreachable)
-        return halt.is_set() or (not throttled and (state.seconds_since_start or 0) > seconds)
+        return stopped.is_set() or (not throttled and (state.seconds_since_start or 0) > seconds)
 
     return Retrying(
         retry=retry_if_exception_type((Busy, ReplyLost)),
         wait=lambda state: getattr(error(state), "retry_after", None) or backoff(state),
         stop=give_up,
-        sleep=halt.wait,  # type: ignore[arg-type]
+        sleep=stopped.wait,  # type: ignore[arg-type]
         reraise=True,
     )(call)
 

@@ -8,22 +8,25 @@ from typing import Any
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError, UsageError
-from slotwise.runs.items import Item
+from slotwise.runs.items import Item, load_items
+from slotwise.runs.options import RunOptions
 from slotwise.runs.results import describe
 from slotwise.service import Adapter, Parameters
+from slotwise.slots.history import ItemKey
 
 MOST_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
 class WorkItem:
-    """One run to be."""
+    """One item, ready to be run."""
 
     item: Mapping[str, Any]
     parameters: Parameters
     weight: float | None
-    # Its name in the duration history. The shared parameters are left out: they often hold the day's date.
-    history: str
+    # The shared parameters are no part of these two, because they often hold the day's date.
+    history: ItemKey
+    identity: str
 
     @property
     def label(self) -> str:
@@ -31,17 +34,31 @@ class WorkItem:
         return text if len(text) <= 100 else f"{text[:97]}..."
 
 
-def gather(
-    service: Adapter, shared: Parameters, items: Sequence[Item] | None, weight: str | None
-) -> list[WorkItem]:
-    if weight and items is None:
-        raise UsageError("--weight names a field of the items, but there is no --items.")
-    shared = _declared(service, shared)
+class TaskItems:
+    """The items that a pipeline's task hands to its flow, each with the values that it was made from."""
+
+    def __init__(self, items: Sequence[Item], sources: Sequence[Mapping[str, Any]]) -> None:
+        self.items, self.sources = items, sources
+
+
+def load(items: Any) -> TaskItems | None:
+    if items is None or isinstance(items, TaskItems):
+        return items
+    loaded = load_items(items)
+    return TaskItems(loaded, [item.values for item in loaded])
+
+
+def gather(adapter: Adapter, options: RunOptions, given: TaskItems | None) -> list[WorkItem]:
+    for flag in ("weight", "key"):
+        if getattr(options, flag) and given is None:
+            raise UsageError(f"--{flag} names a field of the items, but there is no --items.")
+    shared = _declared(adapter, options.param or {})
+    given = given or TaskItems([Item({}, "--param")], [{}])
     found: list[WorkItem] = []
     problems: dict[str, str] = {}
-    for item in [Item({}, "--param")] if items is None else items:
+    for item, source in zip(given.items, given.sources, strict=True):
         try:
-            found.append(_work(service, shared, item, weight))
+            found.append(_work(adapter, shared, item, source, options))
         except SlotwiseError as error:
             problems.setdefault(str(error), item.place)
             if len(problems) == MOST_PROBLEMS:
@@ -51,24 +68,34 @@ def gather(
     return found
 
 
-def _work(service: Adapter, shared: Parameters, item: Item, weight: str | None) -> WorkItem:
-    values, size = dict(item.values), None
-    if weight:
-        field = next((name for name in values if name.casefold() == weight.casefold()), None)
-        if field is None:
-            raise SlotwiseError(
-                f"there is no field {weight!r} to weigh the item by.", f"It has: {', '.join(values)}."
-            )
-        size = _size(field, values[field])
-        if service.parameter_names is not None and field.casefold() not in map(
-            str.casefold, service.parameter_names
+def _work(
+    adapter: Adapter, shared: Parameters, item: Item, source: Mapping[str, Any], options: RunOptions
+) -> WorkItem:
+    values, size, key = dict(item.values), None, options.key or []
+    is_made_from_source = source is not item.values
+    if options.weight:
+        field = _field(source, options.weight, "to weigh the item by")
+        size = _size(field, source[field])
+    # A field that is there only to weigh or to identify the item is not sent to a target that does not take it.
+    for name in [*filter(None, [options.weight]), *key]:
+        field = _field(source, name, "to identify the item by")
+        if adapter.parameter_names is not None and field.casefold() not in map(
+            str.casefold, adapter.parameter_names
         ):
-            del values[field]
+            values.pop(field, None)
     overridden = {name.casefold() for name in shared}
     own = _declared(
-        service, {n: v for n, v in values.items() if n not in item.blank or n.casefold() not in overridden}
+        adapter, {n: v for n, v in values.items() if n not in item.blank or n.casefold() not in overridden}
     )
-    return WorkItem(item.values, service.prepare({**shared, **own}), size, digest(own or shared))
+    history = ItemKey.of(source, key)._replace(whole=digest(source if is_made_from_source else own or shared))
+    return WorkItem(source, adapter.prepare({**shared, **own}), size, history, digest(source))
+
+
+def _field(values: Mapping[str, Any], name: str, purpose: str) -> str:
+    field = next((each for each in values if each.casefold() == name.casefold()), None)
+    if field is None:
+        raise SlotwiseError(f"there is no field {name!r} {purpose}.", f"It has: {', '.join(values)}.")
+    return field
 
 
 def _size(field: str, value: object) -> float | None:
@@ -85,18 +112,18 @@ def _size(field: str, value: object) -> float | None:
     return size
 
 
-def _declared(service: Adapter, values: Parameters) -> Parameters:
+def _declared(adapter: Adapter, values: Parameters) -> Parameters:
     """The values under the names that the target declares, whatever their letter case."""
-    if service.parameter_names is None:
+    if adapter.parameter_names is None:
         return values
-    names = {name.casefold(): name for name in service.parameter_names}
+    names = {name.casefold(): name for name in adapter.parameter_names}
     for name in values:
         if name.casefold() not in names:
-            close = get_close_matches(name, list(service.parameter_names), n=1)
-            known = f"It takes: {', '.join(service.parameter_names) or 'none'}."
+            close = get_close_matches(name, list(adapter.parameter_names), n=1)
+            known = f"It takes: {', '.join(adapter.parameter_names) or 'none'}."
             remedy = f"Did you mean {close[0]!r}? {known}" if close else known
-            raise SlotwiseError(f"{service.target} has no parameter {name!r}.", remedy)
+            raise SlotwiseError(f"{adapter.target} has no parameter {name!r}.", remedy)
     return {
-        name if name in service.parameter_names else names[name.casefold()]: value
+        name if name in adapter.parameter_names else names[name.casefold()]: value
         for name, value in values.items()
     }

@@ -15,10 +15,10 @@ from prefect.states import Crashed
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
-from slotwise.common.digest import digest
 from slotwise.common.errors import UsageError
 from slotwise.common.text import count
-from slotwise.slots.history import recall, remember
+from slotwise.compat.log_messages import cause_in, hide_tracebacks_of_user_errors
+from slotwise.slots.history import ItemKey, estimate, remember
 from slotwise.slots.lineage import current_flow_run
 from slotwise.slots.plan import Plan
 from slotwise.slots.pool import every, pool
@@ -42,18 +42,21 @@ def fan_out(
     fixed: Mapping[str, Any] | None = None,
     history: str | None = None,
     timeout: float | None = None,
+    key: Sequence[str] | None = None,
 ) -> PrefectFutureList[R]:
     """Run `task` once for each item, inside a flow, and return the finished futures in the items' order.
 
     The item is the task's first argument, and `fixed` holds the others. Items start longest first, by
     `weight` or else by the durations remembered under `history`, by default this flow's and task's name.
+    Where the items are mappings, `key` names the fields that identify one in that history.
     """
     if concurrency < 1:
         raise UsageError(f"The concurrency must be at least 1, not {concurrency}.")
+    hide_tracebacks_of_user_errors()
     items = list(items)
     target = history or f"task {task.name} of flow {current_flow_run().flow_id}"
-    keys = [digest(item) for item in items]
-    sizes = list(map(weight, items)) if weight else list(map(recall(target).get, keys))
+    keys = [ItemKey.of(item, key or ()) for item in items]
+    sizes = list(map(weight, items)) if weight else estimate(target, keys, key)
     plan = Plan([str(item)[:100] for item in items], sizes, concurrency, "weight" if weight else None)
     first = next(iter(inspect.signature(task.fn).parameters))
 
@@ -61,7 +64,7 @@ def fan_out(
         futures, spans = fill_slots(
             runner, stop, task, lambda i: {first: quote(items[i]), **(fixed or {})}, plan
         )
-    remember(target, {keys[span.item]: span.seconds for span in spans if span.error is None})
+    remember(target, [(keys[span.item], span.seconds) for span in spans if span.error is None])
     if len(futures) < len(items):
         raise Stopped(f"{stop.reason}: {count(len(items) - len(futures), 'item')} did not start.")
     return PrefectFutureList([futures[index] for index in range(len(items))])  # type: ignore[abstract]
@@ -91,7 +94,7 @@ def fill_slots(
         def finish(future: Any) -> None:
             try:
                 state = Crashed(message=repr(error)) if (error := future.exception()) else future.result()
-                span.error = None if state.is_completed() else _cause(state.message)
+                span.error = None if state.is_completed() else cause_in(state.message)
             finally:
                 span.end = time.monotonic()
                 free.put(span.slot)
@@ -122,11 +125,3 @@ def _take(free: SimpleQueue[int]) -> int:
     while True:
         with suppress(Empty):
             return free.get(timeout=0.25)
-
-
-def _cause(message: str | None) -> str:
-    return (
-        (message or "Failed")
-        .removeprefix("Task run encountered an exception ")
-        .removeprefix("SlotwiseError: ")
-    )

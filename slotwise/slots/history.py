@@ -1,7 +1,10 @@
 """How long each item took last time: one keyed table artifact for each target."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import httpx
 from prefect.client.orchestration import get_client
@@ -14,23 +17,75 @@ from slotwise.common.logs import logger
 from slotwise.common.text import markdown
 
 MOST_REMEMBERED = 20_000
+MOST_FIELDS = 12
+# Each set of fields by which items are looked up costs one pass over the history.
+MOST_FIELD_SETS = 32
+
+Row = dict[str, Any]
 
 
-def recall(target: str) -> dict[str, float]:
-    """Seconds by item digest, oldest first."""
-    return _durations(_stored(target))
+class ItemKey(NamedTuple):
+    """An item as the history knows it: by its digest, and by a short digest of each field."""
+
+    whole: str
+    fields: dict[str, str]
+
+    @classmethod
+    def of(cls, item: object, first: Sequence[str] = ()) -> "ItemKey":
+        """Of an item with very many fields, those named in `first` and the next few are kept."""
+        values = {str(k).casefold(): v for k, v in item.items()} if isinstance(item, Mapping) else {}
+        names = [name for name in dict.fromkeys([*map(str.casefold, first), *values]) if name in values]
+        return cls(digest(item), {name: digest(str(values[name]))[:8] for name in names[:MOST_FIELDS]})
 
 
-def remember(target: str, durations: Mapping[str, float]) -> None:
+def estimate(target: str, items: Sequence[ItemKey], key: Sequence[str] | None = None) -> list[float | None]:
+    """The seconds that each item took last time, or None for an item that is new.
+
+    An item that has changed is recognised by the fields in `key`. Without those it is recognised by its fields
+    that have not changed, as long as they tell it apart from the other items.
+    """
+    rows = _rows(_stored(target))
+    exact = {row["item"]: row["seconds"] for row in rows}
+    distinct = {item.whole: item for item in items}.values()
+    remembered = {pair for row in rows for pair in row.get("fields", {}).items()}
+    changed = [item for item in distinct if item.whole not in exact]
+    steadiness = Counter(pair[0] for item in changed for pair in item.fields.items() if pair in remembered)
+
+    @cache
+    def index(names: tuple[str, ...]) -> tuple[dict[object, float], Counter[object]]:
+        seconds: dict[object, float] = {_values(row.get("fields", {}), names): row["seconds"] for row in rows}
+        return seconds, Counter(_values(item.fields, names) for item in distinct)
+
+    def by_key(item: ItemKey, names: tuple[str, ...]) -> float | None:
+        found = index(names)[0].get(_values(item.fields, names)) if set(names) <= item.fields.keys() else None
+        return exact.get(item.whole) if found is None else found
+
+    def by_unchanged_fields(item: ItemKey) -> float | None:
+        names = [name for name, _ in steadiness.most_common() if (name, item.fields.get(name)) in remembered]
+        # A new watermark can equal another item's old one by chance, so the least steady field is dropped first.
+        while names and index.cache_info().currsize < MOST_FIELD_SETS:
+            seconds, sharing = index(tuple(names))
+            if sharing[values := _values(item.fields, names)] == 1 and values in seconds:
+                return seconds[values]
+            names.pop()
+        return None
+
+    if key:
+        return [by_key(item, tuple(map(str.casefold, key))) for item in items]
+    return [exact[item.whole] if item.whole in exact else by_unchanged_fields(item) for item in items]
+
+
+def remember(target: str, durations: Sequence[tuple[ItemKey, float]]) -> None:
     """Lay `durations` over the stored ones. History only orders work, so losing it fails nothing."""
     if not durations:
         return
+    newer = {
+        item.whole: {"item": item.whole, "seconds": round(seconds, 3), "fields": item.fields}
+        for item, seconds in durations[-MOST_REMEMBERED:]
+    }
     try:
         stored = _stored(target)
-        older = {item: seconds for item, seconds in _durations(stored).items() if item not in durations}
-        rows = [
-            {"item": item, "seconds": round(seconds, 3)} for item, seconds in {**older, **durations}.items()
-        ]
+        rows = [*(row for row in _rows(stored) if row["item"] not in newer), *newer.values()]
         data = json.dumps(rows[-MOST_REMEMBERED:], separators=(",", ":"))
         with get_client(sync_client=True) as client:
             if stored:
@@ -45,6 +100,10 @@ def remember(target: str, durations: Mapping[str, float]) -> None:
         logger().warning("The durations were not saved: %s", error)
 
 
+def _values(fields: Mapping[str, str], names: Sequence[str]) -> tuple[str | None, ...]:
+    return tuple(map(fields.get, names))
+
+
 def _key(target: str) -> str:
     return f"slotwise-durations-{digest(target)}"
 
@@ -57,5 +116,6 @@ def _stored(target: str) -> Artifact | None:
     return min(found, key=lambda artifact: str(artifact.id), default=None)
 
 
-def _durations(artifact: Artifact | None) -> dict[str, float]:
-    return {row["item"]: row["seconds"] for row in json.loads(str(artifact.data))} if artifact else {}
+def _rows(artifact: Artifact | None) -> list[Row]:
+    """Oldest first."""
+    return json.loads(str(artifact.data)) if artifact else []

@@ -1,4 +1,4 @@
-"""A task runner with a fixed number of slots, whose tasks hear of every kind of cancel."""
+"""A task runner with a fixed number of slots, whose tasks are told of every kind of cancel."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,8 +15,9 @@ from prefect.exceptions import Abort
 from prefect.states import Cancelled
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from slotwise.compat.flow_runs import is_started_by_a_worker
 from slotwise.compat.signals import ignore_signals
-from slotwise.slots.lineage import current_flow_run, lineage
+from slotwise.slots.lineage import current_lineage
 from slotwise.slots.stop import Stop, stopping
 
 WATCH_SECONDS = 2.0
@@ -26,17 +27,16 @@ CANCELLED = "Cancelled in Prefect"
 @contextmanager
 def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolTaskRunner[Any], Stop]]:
     """Leaving the block waits for the tasks. On a signal or an error it first tells them to stop."""
-    runs = lineage(current_flow_run().id)
+    runs = current_lineage()
     ours = FlowRunFilter(id=FlowRunFilterId(any_=[run.id for run in runs]))
-    cancelled: set[UUID] = set()
+    cancelled: dict[UUID, StateType] = {}
 
     def watch() -> None:
         # No signal comes when a run that has no worker is cancelled in the UI, or only a subflow is.
         with get_client(sync_client=True) as client:
-            found = client.read_flow_runs(flow_run_filter=ours)
-        cancelled.update(
-            run.id for run in found if run.state_type in (StateType.CANCELLING, StateType.CANCELLED)
-        )
+            for run in client.read_flow_runs(flow_run_filter=ours):
+                if run.state_type in (StateType.CANCELLING, StateType.CANCELLED):
+                    cancelled[run.id] = run.state_type
         if cancelled:
             stop.set(CANCELLED)
 
@@ -47,8 +47,14 @@ def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolT
         except BaseException:
             clean_up.enter_context(ignore_signals())
             raise
-    if cancelled and not runs[-1].deployment_id:
-        # It is a worker that moves a run from Cancelling to Cancelled, and there is none.
+    if stop.reason == CANCELLED and not cancelled:
+        with suppress(httpx.HTTPError):
+            watch()
+    left_to_the_worker = (
+        is_started_by_a_worker(runs[-1].id) and cancelled.get(runs[-1].id) == StateType.CANCELLING
+    )
+    if cancelled and not left_to_the_worker:
+        # Only a worker moves a run from Cancelling to Cancelled, and only a run that it started.
         with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
             for run_id in {*cancelled, runs[0].id}:
                 client.set_flow_run_state(run_id, Cancelled(message=CANCELLED), force=True)
@@ -58,15 +64,15 @@ def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolT
 
 
 @contextmanager
-def every(seconds: float, chore: Callable[[], None]) -> Iterator[None]:
-    """Repeat a chore that talks to Prefect in its own thread, where an outage holds nothing up."""
+def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Repeat `action` during the block. It has its own thread, so an outage of Prefect holds nothing up."""
     over = threading.Event()
 
     def repeat() -> None:
         while not over.wait(seconds):
-            # RuntimeError: the flow run ended meanwhile, and closed its client.
+            # A RuntimeError means that the flow run has ended meanwhile and closed its client.
             with suppress(httpx.HTTPError, RuntimeError):
-                chore()
+                action()
 
     threading.Thread(target=copy_context().run, args=[repeat], daemon=True).start()
     try:

@@ -16,10 +16,11 @@ class Stopped(SlotwiseError):
 
 
 class Stop:
-    """Set once, with a reason. Setting it sets every stop that was made inside it."""
+    """Set once, with a reason and the exception behind it. Setting it sets every stop that was made inside it."""
 
     def __init__(self, outer: "Stop | None" = None) -> None:
         self.reason = ""
+        self.cause: BaseException | None = None
         self._event = threading.Event()
         self._lock = threading.Lock()
         self._inner: WeakSet[Stop] = WeakSet()
@@ -27,15 +28,16 @@ class Stop:
             with outer._lock:
                 outer._inner.add(self)
             if outer.is_set():
-                self.set(outer.reason)
+                self.set(outer.reason, outer.cause)
 
-    def set(self, reason: str) -> None:
+    def set(self, reason: str, cause: BaseException | None = None) -> None:
         with self._lock:
-            self.reason = self.reason or reason
+            if not self._event.is_set():
+                self.reason, self.cause = reason, cause
             self._event.set()
             inner = list(self._inner)
         for stop in inner:
-            stop.set(reason)
+            stop.set(reason, cause)
 
     def is_set(self) -> bool:
         return self._event.is_set()
@@ -60,8 +62,8 @@ def stopping(timeout: float | None = None) -> Iterator[Stop]:
     try:
         with resend_dropped_signals():
             yield stop
-    except BaseException:
-        stop.set("Interrupted")
+    except BaseException as error:
+        stop.set("Interrupted", error)
         raise
     finally:
         timer.cancel()

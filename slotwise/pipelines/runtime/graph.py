@@ -1,139 +1,66 @@
-"""What generated modules call. Users commit and deploy those, so these methods may grow and never change."""
+"""What generated modules call. Users commit and deploy those, so these methods may grow but never change."""
 
-import json
+import inspect
 import os
 import re
-import tempfile
 import time
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefect import Flow, Task
-from prefect.cache_policies import NO_CACHE
+import httpx
+from prefect import Flow
+from prefect.client.orchestration import get_client
+from prefect.context import FlowRunContext
 from prefect.futures import PrefectConcurrentFuture
 
-from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.logs import logger
-from slotwise.common.references import fill, references
 from slotwise.common.text import count
-from slotwise.pipelines.runtime import subflow
-from slotwise.runs.identity import named
-from slotwise.runs.items import Item, load_items
-from slotwise.runs.ledger import FORMAT
+from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
+from slotwise.compat.parameters import allow_any_parameter_name
+from slotwise.pipelines.runtime import work
+from slotwise.pipelines.runtime.context import PipelineRun
+from slotwise.runs.identity import in_task
+from slotwise.runs.managed import managing
+from slotwise.runs.old_items import follow_to_the_end
 from slotwise.runs.results import Run, RunsFailed
 from slotwise.runs.retry import cause
-from slotwise.runs.store import RecordStore
-from slotwise.slots.fanout import fan_out
-from slotwise.slots.lineage import current_flow_run
 from slotwise.slots.pool import pool
-from slotwise.slots.stop import Stop, Stopped
 
-Options = dict[str, Any]
-DONE = f"{FORMAT}-done-"
 SKIPPED = "Skipped"
-# Prefect refuses a flow run whose parameters pass 512 KiB.
-MOST_INLINE_BYTES = 200_000
-# The flows' errors speak of their commands' flags.
-_FLAG = re.compile(
-    r"--(source|staging|warehouse|stage|table|column|date-order|decimal|encoding|connection|param|output)\b"
-)
-
-# `schema` is a natural name for a parameter, and works, though pydantic has an old method of that name.
-warnings.filterwarnings("ignore", 'Field name .* in "PipelineModel" shadows')
-
-
-@dataclass(frozen=True)
-class _Context:
-    """One run of a pipeline."""
-
-    parameters: Mapping[str, str]
-    store: RecordStore
-    stop: Stop
-    done: Mapping[str, Any]
-
-    def once(self, key: object, work: Callable[[], object]) -> float:
-        """Do `work` unless an earlier try of this flow run has, and return how long it took."""
-        name = DONE + digest(key)
-        if name in self.done:
-            logger().info("Kept: this succeeded in an earlier try.")
-            return float(self.done[name]["seconds"])
-        if self.stop.is_set():
-            raise Stopped(f"{self.stop.reason} before this started.")
-        began = time.monotonic()
-        work()
-        return float(self.store.put(name, {"seconds": time.monotonic() - began})["seconds"])
 
 
 @dataclass(frozen=True)
 class _GraphTask:
     name: str
     depends_on: Sequence[str]
-    work: Callable[[_Context], object]
-
-
-@dataclass(frozen=True)
-class _Load:
-    """One item of a `subflow` task. Its text names it in the timeline and in the durations."""
-
-    index: int
-    item: Item
-    options: Options
-
-    def __str__(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.item.values.items())
-
-    def size(self, field: str) -> float:
-        try:
-            return float(self.item.values[field])
-        except (KeyError, TypeError, ValueError):
-            raise SlotwiseError(f"{self.item.place}: the weight {field!r} is not a number.") from None
+    flow: Any
+    work: Callable[[PipelineRun], object]
 
 
 class Graph:
     """A pipeline's tasks, each added after those that it depends on."""
 
     def __init__(self, name: str, folder: Path) -> None:
-        self._name, self._folder = name, folder.absolute()
-        self._steps: list[_GraphTask] = []
+        self._name, self._folder = name, os.path.normpath(folder.absolute())
+        self._tasks: list[_GraphTask] = []
+        allow_any_parameter_name()
 
     def file(self, name: str) -> str:
-        return os.path.normpath(self._folder / name)
+        return os.path.normpath(Path(self._folder, name))
 
     def container(self, name: str, flow: Any, /, depends_on: Sequence[str] = (), **options: Any) -> None:
-        """A container or a process. Its flow fills in the references, for each item."""
-
-        def work(context: _Context) -> None:
-            if not isinstance(flow, Flow):
-                # This stands in for a flow that cannot run here, and raises the reason.
-                flow(**options)
-            with _items(fill(options.get("items"), context.parameters, {})) as items:
-                subflow.call(flow, name, {**options, "items": items, "param": dict(context.parameters)})
-
-        self._steps.append(_GraphTask(name, depends_on, work))
+        self._tasks.append(
+            _GraphTask(name, depends_on, flow, lambda run: work.container(run, name, flow, options))
+        )
 
     def remote(self, name: str, flow: Any, /, depends_on: Sequence[str] = (), **options: Any) -> None:
-        """Work on a service. Items are its runs' parameters, unless `param` picks fields out of them."""
-
-        def work(context: _Context) -> None:
-            param, picks = options.get("param"), any(s == "item" for s, _ in references(options.get("param")))
-            filled = fill({**options, "param": None if picks else param}, context.parameters, {})
-            if picks:
-                weight = filled.get("weight")
-                filled["items"] = [
-                    {key: value for key, value in item.values.items() if key == weight}
-                    | _for(item, param, context)
-                    for item in load_items(filled["items"])
-                ]
-            with _items(filled.get("items")) as items:
-                subflow.call(flow, name, {**filled, "items": items})
-
-        self._steps.append(_GraphTask(name, depends_on, work))
+        self._tasks.append(
+            _GraphTask(name, depends_on, flow, lambda run: work.remote(run, name, flow, options))
+        )
 
     def subflow(
         self,
@@ -144,133 +71,133 @@ class Graph:
         items: Any = None,
         slots: int = 4,
         weight: str | None = None,
+        key: Sequence[str] | None = None,
         retries: int = 0,
         timeout: float | None = None,
         **options: Any,
     ) -> None:
-        """A flow that has no items, retries or timeout of its own."""
-
-        def work(context: _Context) -> None:
-            deadline = time.monotonic() + timeout if timeout else None
-
-            def load(filled: Options) -> None:
-                _persist(
-                    lambda left: subflow.call(flow, name, filled, timeout_seconds=left),
-                    retries,
-                    deadline,
-                    context.stop,
-                )
-
-            if items is None:
-                return load(fill(options, context.parameters, {}))
-            loaded = load_items(fill(items, context.parameters, {}))
-            loads = [_Load(index, item, _for(item, options, context)) for index, item in enumerate(loaded)]
-            task = _task(
-                name, lambda each: context.once([name, each.index, each], lambda: load(each.options))
+        def call(run: PipelineRun) -> None:
+            work.plain_flow(
+                run,
+                name,
+                flow,
+                options,
+                items=items,
+                slots=slots,
+                weight=weight,
+                key=key,
+                retries=retries,
+                timeout=timeout,
             )
-            size = (lambda each: each.size(weight)) if weight else None
-            futures = fan_out(task, loads, concurrency=slots, weight=size, history=f"{self._name}/{name}")
-            errors = [
-                future.result(raise_on_failure=False) for future in futures if not future.state.is_completed()
-            ]
-            if errors:
-                raise SlotwiseError(
-                    "\n".join([f"{count(len(errors), 'item')} failed.", *map(str, errors[:20])])
-                )
-            return None
 
-        self._steps.append(_GraphTask(name, depends_on, work))
+        self._tasks.append(_GraphTask(name, depends_on, flow, call))
 
     def run(self, parameters: Mapping[str, str]) -> list[Run]:
         """Run each task once its own dependencies have succeeded. Returns the outcomes, or raises them."""
-        runs: dict[str, Run] = {}
+        self._name_the_flow_run(parameters)
+        outcomes = {task.name: Run(SKIPPED, item={"task": task.name}) for task in self._tasks}
         futures: dict[str, PrefectConcurrentFuture[Any]] = {}
-        if (flow_run := current_flow_run()).run_count > 1:
-            subflow.close_abandoned(flow_run)
-        # A task holds its thread while it waits for others, so each has one.
-        with pool(len(self._steps)) as (runner, stop):
-            store = RecordStore(flow_run.id, stop)
-            context = _Context(parameters, store, stop, store.read(DONE))
-            for step in self._steps:
-                task = _task(step.name, self._body(step, context, runs))
-                futures[step.name] = runner.submit(
-                    task, {}, wait_for=[futures[need] for need in step.depends_on]
-                )
-            # In short waits, since a flow's timeout cannot interrupt a long one.
-            while wait([future.wrapped_future for future in futures.values()], timeout=0.5).not_done:
-                pass
-        outcomes = [runs.get(step.name) or Run(SKIPPED, item={"task": step.name}) for step in self._steps]
-        if not all(run.succeeded for run in outcomes):
-            raise _failure(self._name, outcomes, stop)
-        return outcomes
+        with managing() as managed:
+            # A task holds its thread while it waits for others, so each has one.
+            with pool(len(self._tasks)) as (runner, stop):
+                run = PipelineRun(self._name, parameters, managed, stop)
+                for task in self._tasks:
+                    if (seconds := run.seconds_if_done(task.name)) is None:
+                        run.report(task.name, "Waiting")
+                    else:
+                        run.report(task.name, "Succeeded", duration=seconds)
+                # A task that has been renamed must not run beside its old copy.
+                self._follow_old_tasks(run, but={None, *map(run.full_name, outcomes)})
+                for task in self._tasks:
+                    futures[task.name] = runner.submit(
+                        work.named_task(task.name, self._body(task, run, outcomes)),
+                        {},
+                        wait_for=[futures[need] for need in task.depends_on],
+                    )
+                # The waits are short, because a flow's timeout cannot interrupt a long one.
+                while wait([future.wrapped_future for future in futures.values()], timeout=0.5).not_done:
+                    pass
+                for name in (name for name, outcome in outcomes.items() if outcome.state == SKIPPED):
+                    run.report(name, SKIPPED)
+                # A task that was skipped this time may have left runs in an earlier attempt.
+                self._follow_old_tasks(run)
+            if not all(outcome.succeeded for outcome in outcomes.values()):
+                raise self._failure(list(outcomes.values()), stop.reason)
+        return list(outcomes.values())
 
-    def _body(self, step: _GraphTask, context: _Context, runs: dict[str, Run]) -> Callable[[], None]:
+    def _body(self, task: _GraphTask, run: PipelineRun, outcomes: dict[str, Run]) -> Callable[[], None]:
+        def end(state: str, seconds: float, error: str | None = None) -> None:
+            outcomes[task.name] = Run(state, duration=seconds, error=error, item={"task": task.name})
+            run.report(task.name, state, duration=seconds, error=error)
+
         def body() -> None:
-            began, item = time.monotonic(), {"task": step.name}
+            began = time.monotonic()
+            run.report(task.name, "Running")
             try:
-                with named(f"{self._name}/{step.name}"):
-                    seconds = context.once(step.name, lambda: step.work(context))
+                with in_task(run.full_name(task.name)):
+                    seconds = run.once(task.name, lambda: task.work(run))
             except Exception as error:
-                state = "Cancelled" if context.stop.is_set() else "Failed"
-                plain = isinstance(error, SlotwiseError) and not isinstance(error, RunsFailed)
-                text = str(error) if plain else cause(error)
-                runs[step.name] = Run(state, duration=time.monotonic() - began, error=text, item=item)
+                text = str(error) if isinstance(error, SlotwiseError) else cause(error)
+                text = _with_yaml_keys(self._with_own_paths(text, run), task.flow)
+                end("Cancelled" if run.stop.is_set() else "Failed", time.monotonic() - began, text)
                 raise
-            runs[step.name] = Run("Succeeded", duration=seconds, item=item)
+            end("Succeeded", seconds)
 
         return body
 
+    def _follow_old_tasks(self, run: PipelineRun, but: Collection[str | None] = ()) -> None:
+        """Version 1 of the ledger did not record a fan-out's task, so that is None."""
+        owner, is_root = run.managed.owner, len(run.managed.lineage) == 1
+        old = [
+            each
+            for each in owner.unopened_fan_outs()
+            if each.task not in but and (is_root or (each.task or "").startswith(run.full_name("")))
+        ]
+        follow_to_the_end(owner, old, run.stop)
 
-def _persist(
-    attempt: Callable[[float | None], None], retries: int, deadline: float | None, stop: Stop
-) -> None:
-    """Call `attempt` with the seconds that are left, until it succeeds or the retries or the time run out."""
-    for number in range(retries + 1):
-        try:
-            return attempt(deadline and max(deadline - time.monotonic(), 0.01))
-        except Exception as error:
-            if deadline and time.monotonic() >= deadline:
-                raise Stopped("Timed out.") from None
-            if number == retries or stop.wait(1):
-                raise
-            logger().warning("Retry %d of %d, after: %s", number + 1, retries, cause(error))
-    return None
+    def _name_the_flow_run(self, parameters: Mapping[str, str]) -> None:
+        """The name is the pipeline's, with the parameters that were given or else the date: `nightly 2026-01-31`."""
+        context = FlowRunContext.get()
+        if not (context and context.flow and (flow_run := context.flow_run) and has_generated_name(flow_run)):
+            return
+        declared = inspect.signature(context.flow.fn).parameters
+        given = [
+            str(v) for name, v in parameters.items() if name not in declared or v != declared[name].default
+        ]
+        day = f"{flow_run.expected_start_time or flow_run.created:%Y-%m-%d}"
+        flow_run.name = " ".join(" ".join([self._name, *(given or [day])]).split())[:100]
+        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, name=flow_run.name)
+
+    def _with_own_paths(self, text: str, run: PipelineRun) -> str:
+        """A worker's copy of the files is in a folder that the user has never seen."""
+        folder = "." if is_started_by_a_worker(run.managed.owner.root.id) else os.path.relpath(self._folder)
+        is_below = not folder.startswith("..") and self._folder != os.sep
+        return (
+            text.replace(self._folder + os.sep, "" if folder == "." else folder + os.sep)
+            if is_below
+            else text
+        )
+
+    def _failure(self, outcomes: Sequence[Run], reason: str) -> RunsFailed:
+        failed = [run for run in outcomes if run.error]
+        lines = [
+            f"{reason + '. ' if reason else ''}{count(len(failed), 'task')} of {self._name} did not succeed."
+        ]
+        lines += [f"{run.item['task']}: {run.error}" for run in failed]
+        if skipped := [run.item["task"] for run in outcomes if run.state == SKIPPED]:
+            lines.append(f"Skipped: {', '.join(skipped)}.")
+        failure = RunsFailed("\n".join(lines))
+        failure.runs = outcomes
+        return failure
 
 
-def _task(name: str, body: Callable[..., Any]) -> Task[..., Any]:
-    return Task(body, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
-
-
-def _for(item: Item, options: Any, context: _Context) -> Options:
-    try:
-        return dict(fill(options, context.parameters, item.values))
-    except SlotwiseError as error:
-        raise SlotwiseError(f"{item.place}: {error.message}", error.remedy) from None
-
-
-@contextmanager
-def _items(items: Any) -> Iterator[Any]:
-    """The items as they are, or in a file where they are too many to be a parameter."""
-    if not isinstance(items, list) or len(text := json.dumps(items, indent=0)) < MOST_INLINE_BYTES:
-        yield items
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "items.json")).write_text(text)
-        yield str(file)
-
-
-def _failure(name: str, outcomes: Sequence[Run], stop: Stop) -> RunsFailed:
-    failed = [run for run in outcomes if run.error]
-    lines = [
-        f"{stop.reason + '. ' if stop.reason else ''}{count(len(failed), 'task')} of {name} did not succeed."
-    ]
-    lines += [f"{run.item['task']}: {run.error}" for run in failed]
-    if skipped := [run.item["task"] for run in outcomes if run.state == SKIPPED]:
-        lines.append(f"Skipped: {', '.join(skipped)}.")
-    if flag := _FLAG.search("\n".join(lines)):
-        lines.append(f"In YAML, slotwise's {flag[0]} is the task's key `{flag[1].replace('-', '_')}`.")
-    failure = RunsFailed(
-        "\n".join(lines), "A retry of the flow run, or --resume, runs only what did not succeed."
+def _with_yaml_keys(text: str, flow: Any) -> str:
+    """A flow's errors speak of its command's flags, which in YAML are keys of the task."""
+    parameters = (
+        inspect.signature(flow.fn).parameters.keys() - {"resume", "plan"} if isinstance(flow, Flow) else ()
     )
-    failure.runs = outcomes
-    return failure
+    for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]*)", text):
+        if (key := flag.replace("-", "_")) in parameters:
+            return f"{text}\n  In YAML, slotwise's --{flag} is the task's key `{key}`."
+    return text

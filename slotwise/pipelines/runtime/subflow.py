@@ -1,12 +1,11 @@
 """Calling a flow from inside a task, as a subflow that the UI nests under that task.
 
-A plain call would do the same, with two faults. On a retry Prefect matches subflows by the order of the calls,
-which tasks that run side by side do not keep. And a SQLite server often turns the new run away while it records
-the task's own start, upon which Prefect's client sleeps for 2, 4, 8 and 16 seconds, deaf to a cancel.
+A plain call would do the same, but has two faults. On a retry Prefect matches subflows by the order of the calls,
+which tasks that run side by side do not keep. And a SQLite server often refuses the new run while it records the
+task's own start, after which Prefect's client sleeps for up to 30 seconds and cannot be cancelled.
 """
 
-import logging
-import re
+import json
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,74 +15,59 @@ from uuid import uuid4
 import httpx
 from prefect import Flow, Task
 from prefect.client.orchestration import get_client
-from prefect.client.schemas import FlowRun
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import TaskRunResult
 from prefect.context import TaskRunContext
-from prefect.exceptions import ParameterTypeError
 from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
-from prefect.states import Crashed, Pending
+from prefect.states import Pending
 from prefect.utilities.callables import get_call_parameters
 from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_random
 
-from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import count
+from slotwise.compat.parameters import validated
+from slotwise.runs.work import TaskItems
 from slotwise.slots.lineage import current_flow_run
 
 T = TypeVar("T")
-QUICK_SECONDS = 10
+
+BUSY_SECONDS = 10
+# Prefect refuses a flow run whose parameters pass 512 KiB, so the UI shows only the number of a long list of items.
+MOST_BYTES_SHOWN = 200_000
+
 _one_at_a_time = threading.Lock()
 
-# This record is pydantic's raw account of what `_validate` goes on to say.
-logging.getLogger("prefect.flows").addFilter(
-    lambda record: not str(record.msg).startswith("Parameter validation failed")
-)
 
-
-def call(flow: Flow[..., Any], name: str, options: Mapping[str, Any], **settings: Any) -> None:
-    flow = flow.with_options(persist_result=False, **settings)
-    parameters = get_call_parameters(flow.fn, (), dict(options))
-    _validate(flow, parameters)
+def call(
+    flow: Flow[..., Any],
+    name: str,
+    options: Mapping[str, Any],
+    items: TaskItems | None = None,
+    timeout: float | None = None,
+) -> Any:
+    flow = flow.with_options(persist_result=False, validate_parameters=False, timeout_seconds=timeout)
+    parameters = validated(flow, get_call_parameters(flow.fn, (), dict(options)))
+    shown = flow.serialize_parameters(parameters)
+    if items is not None:
+        text = json.dumps([item.values for item in items.items], default=str)
+        shown["items"] = json.loads(text) if len(text) < MOST_BYTES_SHOWN else count(len(items.items), "item")
+        parameters["items"] = items
     context = TaskRunContext.get()
     assert context
-    # Prefect ties a subflow to its parent through a task run that stands for it.
-    stand_in, key = Task(flow.fn, name=flow.name), uuid4().hex
+    # Prefect ties a subflow to its parent through a task run that stands for the subflow.
+    link, key = Task(flow.fn, name=flow.name), uuid4().hex
     inputs: Any = {"__parents__": [TaskRunResult(id=context.task_run.id)]}
     with get_client(sync_client=True) as client:
-        parent = _quickly(
-            lambda: client.create_task_run(stand_in, current_flow_run().id, key, task_inputs=inputs)
+        parent = _retry_while_busy(
+            lambda: client.create_task_run(link, current_flow_run().id, key, task_inputs=inputs)
         )
-        shown = flow.serialize_parameters(parameters)
-        run = _quickly(
+        run = _retry_while_busy(
             lambda: client.create_flow_run(flow, name, shown, parent_task_run_id=parent.id, state=Pending())
         )
-    run_flow(flow, flow_run=run, parameters=parameters)
+    return run_flow(flow, flow_run=run, parameters=parameters)
 
 
-def close_abandoned(parent: FlowRun) -> None:
-    """A killed try leaves its subflows Running, and nothing else would end them."""
-    left = {"parent_flow_run_id": {"any_": [parent.id]}, "state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
-    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(left)):
-            client.set_flow_run_state(run.id, Crashed(message="A retry took over its work."), force=True)
-
-
-def _validate(flow: Flow[..., Any], parameters: dict[str, Any]) -> None:
-    """A value that came from a parameter or an item was not there for `check`, and Prefect would log a traceback."""
-    try:
-        flow.validate_parameters(parameters)
-    except ParameterTypeError as error:
-        causes: dict[str, list[str]] = {}
-        for name, cause in re.findall(r"^ - (\w+)[^:]*: (.*)", str(error), re.M):
-            causes.setdefault(name, []).append(cause.replace("Input should", "it should"))
-        lines = (f"{n} cannot be {parameters.get(n)!r:.100}: {'; or '.join(c)}." for n, c in causes.items())
-        raise SlotwiseError(
-            "\n".join(lines) or str(error), "Correct the value that the task was given."
-        ) from None
-
-
-def _quickly(request: Callable[[], T]) -> T:
-    """Ask again at once while the database is busy. An outage gets Prefect's own, patient retries."""
+def _retry_while_busy(request: Callable[[], T]) -> T:
+    """Ask again at once while the database is busy. An outage gets Prefect's own, slower retries."""
 
     def one_by_one() -> T:
         with _one_at_a_time:
@@ -93,7 +77,7 @@ def _quickly(request: Callable[[], T]) -> T:
         return isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 503
 
     retrying = Retrying(
-        retry=retry_if_exception(busy), wait=wait_random(0.02, 0.2), stop=stop_after_delay(QUICK_SECONDS)
+        retry=retry_if_exception(busy), wait=wait_random(0.02, 0.2), stop=stop_after_delay(BUSY_SECONDS)
     )
     with suppress(RetryError, httpx.HTTPError), temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
         return retrying(one_by_one)

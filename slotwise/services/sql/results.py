@@ -72,6 +72,16 @@ def destination(output: str | None) -> Path | None:
 
 
 def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
+    if kept := [run for run in runs if run.output is None]:
+        if output:
+            raise SlotwiseError(
+                f"{count(len(kept), 'item')} succeeded before the task was edited, and gave no rows for {output}.",
+                "Undo the edit, or start a new run.",
+            )
+        return replace(
+            deliver([run for run in runs if run.output], None),
+            runs=[replace(run, output=None) for run in runs],
+        )
     spools: list[Spool] = [run.output for run in runs]
     heads = [spool.head() for spool in spools]
     columns = next((names for _, names in heads if names), [])

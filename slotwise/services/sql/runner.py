@@ -35,8 +35,8 @@ class ScriptRunner:
     """`run` returns the last statement's Run, whose output is the Spool of its result."""
 
     def __init__(self, loop: Loop, entry: str, values: Parameters, options: RunOptions) -> None:
-        assert isinstance(loop.service, Engine)
-        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, loop.service
+        assert isinstance(loop.adapter, Engine)
+        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, loop.adapter
         self._entry, self._values, self._retries, self._poll = entry, values, options.retries, options.poll
         self._steps = self._engine.steps
         self._writes = [step for step in self._steps if step.scope == Scope.DATABASE]
@@ -60,9 +60,7 @@ class ScriptRunner:
     def _settle_unfinished(self) -> Run | None:
         """See to its end what an earlier process left running. Returns a Run only to end the item with it."""
         wanted = {f"{self._entry}-r{step.digest}" for step in self._steps if self._engine.reattaches}
-        for record in self._ledger.unfinished():
-            if not record.entry.startswith(f"{self._entry}-"):
-                continue
+        for record in self._ledger.unfinished(self._entry):
             intent = self._ledger.attempt(record).parameters
             self._inherited.add(intent["session"])
             if intent["repeatable"] and record.entry.rpartition("g")[0] not in wanted:

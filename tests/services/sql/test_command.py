@@ -15,7 +15,7 @@ from prefect import flow
 from prefect.client.orchestration import get_client
 
 from slotwise.flows.sql_script import sql_script
-from slotwise.runs.store import RecordStore
+from slotwise.runs.ledger.store import InputStore
 from slotwise.services.sql.spool import Spool
 from slotwise.slots.lineage import current_flow_run
 from tests.support.processes import wait_until
@@ -195,7 +195,7 @@ def test_neither_statements_nor_their_secrets_reach_the_ledger_or_an_error(slotw
     @flow
     def parent():
         error = sql_script("s.sql", "x.duckdb", return_state=True).message
-        return error, json.dumps(RecordStore(current_flow_run().id).read(""))
+        return error, json.dumps(InputStore(current_flow_run().id).read(""))
 
     error, ledger = parent()
 

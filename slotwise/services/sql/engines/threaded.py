@@ -30,7 +30,7 @@ def _until_cancelled(chunks: Iterable[Chunk], execution: _Execution) -> Iterator
 
 
 class ThreadedEngine(Engine):
-    reattaches = False
+    reattaches = outlives_process = False
 
     def __init__(self, connection: str) -> None:
         super().__init__(connection)

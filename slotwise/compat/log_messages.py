@@ -1,0 +1,59 @@
+"""Filters that tidy Prefect's own log messages, which they recognise by their text."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prefect.logging.handlers import PrefectConsoleHandler
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import printable
+
+_RUN_LOGGERS = ("prefect.flow_runs", "prefect.task_runs", "prefect.engine", "prefect.flow_engine")
+_FINISHED = re.compile(r"(Finished in state \w+)\(.+\)", re.S)
+_STATE_PREFIX = re.compile(
+    r"(Task|Flow) run encountered an exception:? ((SlotwiseError|RunsFailed|Stopped): )?"
+)
+
+
+def hide_tracebacks_of_user_errors() -> None:
+    """Call this as a run begins. Prefect logs a run's error after the flow has returned, so the filter stays."""
+    for name in _RUN_LOGGERS:
+        logging.getLogger(name).addFilter(_keep)
+
+
+@contextmanager
+def short_final_states() -> Iterator[None]:
+    """Leave the error out of `Finished in state` on the terminal, for a command that prints the error itself."""
+
+    def shorten(record: logging.LogRecord) -> bool:
+        if finished := _FINISHED.fullmatch(record.getMessage()):
+            # The handler that sends the record to the server has had it by now.
+            record.msg, record.args = finished[1], None
+        return True
+
+    handlers = [each for each in logging.getLogger().handlers if isinstance(each, PrefectConsoleHandler)]
+    for handler in handlers:
+        handler.addFilter(shorten)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(shorten)
+
+
+def cause_in(state_message: str | None) -> str:
+    """A failed state's message, without the words that Prefect puts before the error's own."""
+    return _STATE_PREFIX.sub("", state_message or "Failed", count=1)
+
+
+def _keep(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], SlotwiseError):
+        # Prefect follows this record with "Finished in state Failed", which repeats the message.
+        return False
+    message = record.getMessage()
+    if (safe := printable(message)) != message:
+        record.msg, record.args = safe, None
+    # The hook runs with or without a block to notify, and logs by itself what it has sent.
+    return not message.startswith(("Running hook 'notify_failure'", "Hook 'notify_failure' finished"))

@@ -1,0 +1,217 @@
+"""The ledger's records, and the state that they add up to. Nothing here talks to a server."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from slotwise.service import Phase
+
+Record = dict[str, Any]
+
+FACTS = ("intent", "run", "cancel", "end")
+ITEMS_PER_RECORD = 500
+
+
+@dataclass
+class AttemptRecord:
+    """What the ledger holds of one attempt. Each of its four facts is written once."""
+
+    entry: str
+    number: int
+    # Stored before anything is sent.
+    intent: Record | None = None
+    # Stored once the run's id is known.
+    run: Record | None = None
+    # Stored before a cancel is sent.
+    cancel: Record | None = None
+    end: Record | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        return (self.run or self.end or {}).get("id")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.end is not None and self.end["phase"] == Phase.SUCCEEDED
+
+
+@dataclass
+class ItemRecords:
+    """An item's attempts, by entry and number. An item that runs in parts has an entry `ITEM-PART` for each."""
+
+    entries: defaultdict[str, dict[int, AttemptRecord]] = field(default_factory=lambda: defaultdict(dict))
+    # How the item as a whole ended. A new attempt clears it.
+    outcome: Record | None = None
+
+    def latest(self, entry: str) -> AttemptRecord | None:
+        attempts = self.entries.get(entry)
+        return attempts[max(attempts)] if attempts else None
+
+    def all_latest(self) -> list[AttemptRecord]:
+        return [last for entry in list(self.entries) if (last := self.latest(entry))]
+
+    def has_succeeded(self, name: str) -> bool:
+        last = self.latest(name)
+        return last.succeeded if last else (self.outcome or {}).get("state") == Phase.SUCCEEDED
+
+    def unfinished(self) -> list[AttemptRecord]:
+        return [last for last in self.all_latest() if not last.end]
+
+
+class ListedItem(NamedTuple):
+    # The digest of its run's parameters, an `x`, and which occurrence of those parameters it is.
+    name: str
+    # The same for the item's own values, which an edit of its task does not change.
+    identity: str
+    label: str
+
+
+@dataclass(frozen=True)
+class FanOut:
+    """One call of a service's flow. A retry or a resume with other items is a new version that `replaces` it."""
+
+    id: str
+    # The root flow run that made the call.
+    flow_run: str
+    kind: str
+    address: dict[str, Any]
+    # The digest of the target, and of the place in the flow from which it was called.
+    target: str
+    # The root flow run in which this work began. The attempts' keys are made from it.
+    home: str
+    # The digest of the target and the items. It is also in a tag of the call's flow run.
+    work: str
+    # The digest of the target and the shared parameters.
+    group: str | None = None
+    # The digest under which its items are listed. Version 1 of the ledger listed none.
+    items: str | None = None
+    # The task that made the call, as PIPELINE/TASK.
+    task: str | None = None
+    # The id and the name of the call's own flow run.
+    subflow: str | None = None
+    title: str = ""
+    # The adapter's attribute of that name.
+    outlives_process: bool = True
+    replaces: str | None = None
+
+    @property
+    def scope(self) -> str:
+        """The attempts of all fan-outs with the same scope are kept together, by the items' names."""
+        return f"{self.home}/{self.target}"
+
+
+def item_of(entry: str) -> str:
+    return entry.partition("-")[0]
+
+
+class Contents:
+    """The state of one flow run's ledger. Applying a record twice changes nothing."""
+
+    def __init__(self) -> None:
+        # The records of the types claim, moved and cancelled, in order.
+        self.ownership: list[Record] = []
+        self.fan_outs: dict[str, FanOut] = {}
+        self.scopes: defaultdict[str, defaultdict[str, ItemRecords]] = defaultdict(
+            lambda: defaultdict(ItemRecords)
+        )
+        # A pipeline's tasks by name, and the digests of its other pieces of work that have succeeded.
+        self.tasks: dict[str, Record] = {}
+        self.done: dict[str, float] = {}
+        # Whether a resume has already chosen the earlier run to continue.
+        self.has_inherited = False
+        self._item_lists: defaultdict[str, dict[int, list[list[str]]]] = defaultdict(dict)
+
+    @property
+    def owner(self) -> Record | None:
+        """The newest claim, or the newest record that the work has moved to another flow run."""
+        return next((each for each in reversed(self.ownership) if each["type"] in ("claim", "moved")), None)
+
+    @property
+    def claims(self) -> list[Record]:
+        return [each for each in self.ownership if each["type"] == "claim"]
+
+    def apply(self, record: Record) -> None:
+        match record["type"]:
+            case "claim" | "moved" | "cancelled":
+                self.ownership.append(record)
+            case "intent" | "run" | "cancel" | "end" as fact:
+                item = self.scopes[record["scope"]][item_of(record["entry"])]
+                attempts, number = item.entries[record["entry"]], record["number"]
+                attempt = attempts.get(number) or AttemptRecord(record["entry"], number)
+                if getattr(attempt, fact) is None:
+                    setattr(attempt, fact, record["value"])
+                    item.outcome = None if fact == "intent" else item.outcome
+                attempts[number] = attempt
+            case "outcome":
+                self.scopes[record["scope"]][record["item"]].outcome = record["value"]
+            case "fan-out":
+                self.fan_outs.setdefault(record["value"]["id"], FanOut(**record["value"]))
+            case "items":
+                self._item_lists[record["list"]][record["start"]] = record["value"]
+            case "task":
+                self.tasks[record["name"]] = record["value"]
+            case "done":
+                self.done[record["key"]] = record["seconds"]
+            case "inherited":
+                self.has_inherited = True
+
+    def export(self) -> Iterator[Record]:
+        """Records that rebuild the fan-outs in another flow run's ledger."""
+        for name, chunks in self._item_lists.items():
+            for start, items in chunks.items():
+                yield {"type": "items", "list": name, "start": start, "value": items}
+        for scope, by_name in self.scopes.items():
+            for name, item in by_name.items():
+                for attempt in (each for attempts in item.entries.values() for each in attempts.values()):
+                    yield from (fact_record(scope, attempt, f) for f in FACTS if getattr(attempt, f))
+                if item.outcome:
+                    yield {"type": "outcome", "scope": scope, "item": name, "value": item.outcome}
+        yield from map(fan_out_record, self.fan_outs.values())
+
+    def items_of(self, fan_out: FanOut) -> list[ListedItem]:
+        if fan_out.items is None:
+            return [ListedItem(name, name, "") for name in list(self.scopes[fan_out.scope])]
+        chunks = self._item_lists[fan_out.items]
+        return [ListedItem(*item) for start in sorted(chunks) for item in chunks[start]]
+
+    def versions(self, fan_out: FanOut) -> list[FanOut]:
+        """The fan-out and those that it replaces, newest first."""
+        found = [fan_out]
+        while earlier := self.fan_outs.get(found[-1].replaces or ""):
+            found.append(earlier)
+        return found
+
+    def current_fan_outs(self) -> list[FanOut]:
+        fan_outs = list(self.fan_outs.values())
+        replaced = {each.replaces for each in fan_outs}
+        return [each for each in fan_outs if each.id not in replaced]
+
+    def unfinished(self, fan_outs: Sequence[FanOut]) -> list[tuple[FanOut, AttemptRecord]]:
+        """Each unfinished attempt of these fan-outs' items, once, with the first fan-out that lists it."""
+        found: dict[tuple[str, str], tuple[FanOut, AttemptRecord]] = {}
+        for fan_out in fan_outs:
+            scope = self.scopes[fan_out.scope]
+            for item in self.items_of(fan_out):
+                for attempt in scope[item.name].unfinished() if item.name in scope else ():
+                    found.setdefault((fan_out.scope, attempt.entry), (fan_out, attempt))
+        return list(found.values())
+
+
+def fact_record(scope: str, attempt: AttemptRecord, fact: str) -> Record:
+    place = {"scope": scope, "entry": attempt.entry, "number": attempt.number}
+    return {"type": fact, **place, "value": getattr(attempt, fact)}
+
+
+def fan_out_record(fan_out: FanOut) -> Record:
+    return {"type": "fan-out", "value": asdict(fan_out)}
+
+
+def item_records(name: str, items: Sequence[ListedItem]) -> Iterator[Record]:
+    for start in range(0, len(items), ITEMS_PER_RECORD):
+        yield {
+            "type": "items",
+            "list": name,
+            "start": start,
+            "value": items[start : start + ITEMS_PER_RECORD],
+        }
