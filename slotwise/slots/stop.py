@@ -68,3 +68,14 @@ def stopping(timeout: float | None = None) -> Iterator[Stop]:
     finally:
         timer.cancel()
         _current.reset(token)
+
+
+def sleep_unless_stopped(seconds: float) -> None:
+    """Sleep, but raise Stopped as soon as the enclosing `stopping` block is stopped."""
+    stop = _current.get() or Stop()
+    if stop.wait(seconds):
+        raise Stopped(stop.reason)
+
+
+def raise_if_stopped() -> None:
+    sleep_unless_stopped(0)

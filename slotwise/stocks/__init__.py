@@ -1,1 +1,1 @@
-"""The public path of the price reader. The stock ETL itself is in slotwise.services.stocks."""
+"""The public paths of the price reader and the summary. The ETL itself is in slotwise.services.stocks."""

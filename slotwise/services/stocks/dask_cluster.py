@@ -14,16 +14,18 @@ from prefect.context import SettingsContext, get_settings_context
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.stocks.runners import BatchRunner, Work
 from slotwise.services.stocks.sources import PriceSource
-from slotwise.services.stocks.staging import Staging
+from slotwise.services.stocks.staging import StagingFolder
 from slotwise.services.stocks.stores.base import joined
 from slotwise.services.stocks.stores.folder import Folder
 
 _SECONDS_TO_WAIT_FOR_A_WORKER = 60
-_SHARE = "Use s3-bucket/NAME, azure-blob-storage-container/NAME, or a folder that all mount at the same path."
+_SHARING_REMEDY = (
+    "Use s3-bucket/NAME, azure-blob-storage-container/NAME, or a folder that all mount at the same path."
+)
 
 
 @contextmanager
-def dask_cluster(address: str, source: PriceSource, staging: Staging) -> Iterator[BatchRunner]:
+def dask_cluster(address: str, source: PriceSource, staging: StagingFolder) -> Iterator[BatchRunner]:
     try:
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
@@ -44,26 +46,26 @@ def dask_cluster(address: str, source: PriceSource, staging: Staging) -> Iterato
             ) from None
         _check_workers(client, source, staging)
         try:
-            yield BatchRunner(runner, slots=sum(client.nthreads().values()), pack=_sealed)
+            yield BatchRunner(runner, slots=sum(client.nthreads().values()), serialize=_pickled)
         except (KilledWorker, FutureCancelledError) as error:
             raise SlotwiseError(
                 f"Dask gave up on a batch: {error}", "Nothing was loaded. See the cluster's logs."
             ) from None
 
 
-def _sealed(work: Work) -> Work:
-    """Opened only inside the task run, where a store can load its block from the Prefect server."""
-    return partial(_open_and_run, pickle.dumps(work))
+def _pickled(work: Work) -> Work:
+    """Delay unpickling until the task runs, because only then can a store load its block from the Prefect server."""
+    return partial(_unpickle_and_run, pickle.dumps(work))
 
 
-def _open_and_run(work: bytes) -> object:
+def _unpickle_and_run(work: bytes) -> object:
     return pickle.loads(work)()
 
 
-def _check_workers(client: Any, source: PriceSource, staging: Staging) -> None:
+def _check_workers(client: Any, source: PriceSource, staging: StagingFolder) -> None:
     """Every worker must run slotwise, reach the Prefect server, and see the same files as this process."""
 
-    def installed() -> bool:  # Nested, so that it is sent whole to a worker that lacks slotwise.
+    def installed() -> bool:  # Dask sends a nested function's code, so it runs without slotwise.
         from importlib.util import find_spec
 
         return bool(find_spec("slotwise") and find_spec("prefect_dask"))
@@ -78,7 +80,9 @@ def _check_workers(client: Any, source: PriceSource, staging: Staging) -> None:
         paths = [source.store.root / file.name for file in source.files]
         if path := next((path for path in paths if path.is_file()), None):
             _require(
-                client.run(_has_size, path, path.stat().st_size), f"cannot see the source {path}", _SHARE
+                client.run(_has_size, path, path.stat().st_size),
+                f"cannot see the source {path}",
+                _SHARING_REMEDY,
             )
     if isinstance(store := staging.store, Folder):
         probe = joined(staging.folder, f".probe-{uuid4().hex}")
@@ -87,7 +91,7 @@ def _check_workers(client: Any, source: PriceSource, staging: Staging) -> None:
             answers = client.run(_has_size, store.root / probe, 0)
         finally:
             store.delete([probe])
-        _require(answers, f"does not share the staging folder {store.where(staging.parent)}", _SHARE)
+        _require(answers, f"does not share the staging folder {store.where(staging.parent)}", _SHARING_REMEDY)
 
 
 def _require(answers: dict[str, bool], fault: str, remedy: str) -> None:

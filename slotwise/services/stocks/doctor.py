@@ -1,4 +1,4 @@
-"""What `slotwise doctor` asks of a storage block."""
+"""The check that `slotwise doctor` runs on a storage block."""
 
 from slotwise.services.stocks.stores import storage_block
 

@@ -14,8 +14,8 @@ from slotwise.common.logs import logger
 from slotwise.common.text import count
 from slotwise.services.stocks.highs import combine, monthly_highs
 from slotwise.services.stocks.prices import ReadOptions, read_prices
-from slotwise.services.stocks.runners import pause
 from slotwise.services.stocks.sources import PriceFile, PriceSource
+from slotwise.slots.stop import Stopped, raise_if_stopped
 
 _ROWS_HELD_AT_ONCE = 100_000
 _OWN_HEADER = re.compile(
@@ -82,7 +82,7 @@ def gather(source: PriceSource, outcomes: Iterable[Extracted | Exception], month
 
 def _tables(source: PriceSource, options: ReadOptions, found: Extracted) -> Iterator[tuple[str, pa.Table]]:
     for file in source.files:
-        pause(0)
+        raise_if_stopped()
         where = source.store.where(file.name)
         try:
             data = source.store.read(file.name)
@@ -90,8 +90,10 @@ def _tables(source: PriceSource, options: ReadOptions, found: Extracted) -> Iter
                 found.warn(f"{where}: passed over, as it has the header of slotwise's own monthly highs")
                 continue
             prices = read_prices(data, where, file.label, options)
+        except Stopped:
+            raise
         except SlotwiseError as error:
-            found.failures.append(f"{error}" if _names(error, file) else f"{file.label}: {error}")
+            found.failures.append(f"{error}" if _names_ticker(error, file) else f"{file.label}: {error}")
             continue
         for warning in prices.warnings:
             found.warn(warning)
@@ -102,7 +104,7 @@ def _tables(source: PriceSource, options: ReadOptions, found: Extracted) -> Iter
             yield where, table
 
 
-def _names(error: SlotwiseError, file: PriceFile) -> bool:
+def _names_ticker(error: SlotwiseError, file: PriceFile) -> bool:
     """A URL is shown without its query, which may be all that tells one ticker's from another's."""
     return not file.wanted or file.label in error.message
 

@@ -1,4 +1,4 @@
-"""What can name a warehouse. `slotwise pipeline check` asks too, so this imports nothing."""
+"""Which values --warehouse takes. This imports nothing, so that `slotwise pipeline check` stays quick."""
 
 SNOWFLAKE = "snowflake-connector/"
 WAREHOUSES = "Give a file that ends in .duckdb, or a saved block as snowflake-connector/NAME."

@@ -14,7 +14,7 @@ from slotwise.services.stocks.chart import MOST_PANELS, chart
 from slotwise.services.stocks.extract import Extracted
 from slotwise.services.stocks.staging import Staged
 from slotwise.services.stocks.summary import Summary
-from slotwise.services.stocks.warehouses.upsert import TYPES, Loaded, Row, Warehouse
+from slotwise.services.stocks.warehouses.upsert import TYPES, Loaded, Row, StockTables
 
 _MOST_TABLE_ROWS = 1000
 _MOST_LISTED = 200
@@ -22,7 +22,7 @@ _MOST_FAILURES_IN_THE_ERROR = 20
 
 
 def report(
-    found: Extracted, staged: Staged, loaded: Loaded, warehouse: Warehouse, format: Format | None
+    found: Extracted, staged: Staged, loaded: Loaded, warehouse: StockTables, format: Format | None
 ) -> Summary:
     """Show what was loaded, and then raise if anything failed."""
     summary = Summary(
@@ -51,7 +51,7 @@ def _print(rows: Sequence[Row], format: Format) -> None:
         write_rows(list(TYPES), rows, format)
         sys.stdout.flush()
     except BrokenPipeError:
-        # A reader such as `head` has seen enough, which must not fail a run that has loaded.
+        # A reader such as `head` closed the pipe. The table is loaded, so the run must not fail.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

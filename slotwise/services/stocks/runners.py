@@ -2,30 +2,27 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from threading import Event
 from typing import Any, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import printable
+from slotwise.slots.stop import stopping
 
 T = TypeVar("T")
 Work = Callable[[], object]
 
 _MOST_WITH_A_TASK_EACH = 12
-_stopping: ContextVar[Event] = ContextVar("stopping")
 
 
 @dataclass(frozen=True)
 class BatchRunner:
-    prefect: TaskRunner[Any]
+    task_runner: TaskRunner[Any]
     slots: int
-    pack: Callable[[Work], Work] = lambda work: work
+    serialize: Callable[[Work], Work] = lambda work: work
 
     def batches(self, items: Sequence[T], per_slot: int) -> list[Sequence[T]]:
         """Few items get a task each. Many share a bounded number, as a server records task runs slowly."""
@@ -36,16 +33,17 @@ class BatchRunner:
     def map(self, task: Task[..., Any], batches: Sequence[tuple[str, Work]]) -> list[Any]:
         """Run each named batch as a task. Returns each one's result, or the exception that failed it."""
         futures = [
-            self.prefect.submit(task, {"name": name, "work": self.pack(work)}) for name, work in batches
+            self.task_runner.submit(task, {"name": name, "work": self.serialize(work)})
+            for name, work in batches
         ]
         for future in futures:
-            # In short waits, as a flow's timeout cannot interrupt one on a thread that is not the main one.
+            # The waits are short because, outside the main thread, a flow's timeout cannot interrupt a wait.
             while not future.wrapped_future.done():
                 future.wait(timeout=0.5)
         return [future.result(raise_on_failure=False) for future in futures]
 
 
-def step(verb: str) -> Task[..., Any]:
+def batch_task(verb: str) -> Task[..., Any]:
     """A task that calls its `work`. Prefect and Dask would walk every value in plain arguments."""
 
     def run(name: str, work: Work) -> object:
@@ -61,18 +59,6 @@ def batch_name(labels: Sequence[str]) -> str:
 
 @contextmanager
 def threads(slots: int) -> Iterator[BatchRunner]:
-    """No signal reaches a task's thread, so leaving this block is what tells a batch to stop."""
-    stopping = Event()
-    token = _stopping.set(stopping)
-    with ThreadPoolTaskRunner[Any](max_workers=slots) as pool:
-        try:
-            yield BatchRunner(pool, slots)
-        finally:
-            stopping.set()
-            _stopping.reset(token)
-
-
-def pause(seconds: float) -> None:
-    """Sleep inside a task, unless the flow run is ending."""
-    if _stopping.get(Event()).wait(seconds):
-        raise SlotwiseError("The flow run is ending.")
+    """No signal reaches a task's thread, so an error that leaves this block tells the batches to stop."""
+    with ThreadPoolTaskRunner[Any](max_workers=slots) as pool, stopping():
+        yield BatchRunner(pool, slots)

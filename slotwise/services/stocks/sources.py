@@ -21,7 +21,7 @@ from slotwise.services.stocks.stores.folder import Folder
 from slotwise.services.stocks.stores.web import Web
 
 SAMPLE = Path(__file__).parent / "sample"
-_SLOT = "{ticker}"
+_PLACEHOLDER = "{ticker}"
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class PriceSource:
     failures: Sequence[str] = ()
 
     def size(self, files: Sequence[PriceFile]) -> int:
-        """Their bytes, where that costs no request."""
+        """The total size of local files. Remote files count as 0, because asking would cost a request each."""
         return sum(self.store.size(file.name) for file in files) if isinstance(self.store, Folder) else 0
 
 
 def find_files(source: str | None, tickers: Sequence[str]) -> PriceSource:
-    """None is the made-up sample. A named ticker that has no file is a failure, not an error."""
+    """With no source, find the made-up sample. A named ticker that has no file is listed in `failures`."""
     tickers = tuple(dict.fromkeys(tickers))
     if not all(ticker.strip() for ticker in tickers):
         raise UsageError("A ticker cannot be empty.")
@@ -63,7 +63,7 @@ def find_files(source: str | None, tickers: Sequence[str]) -> PriceSource:
     if block := storage_block(source):
         return _from_store(*block, tickers, is_folder=not is_price_file(block[1]))
     path = Path(source).expanduser().absolute()
-    if _SLOT not in source and not path.exists():
+    if _PLACEHOLDER not in source and not path.exists():
         raise SlotwiseError(
             f"{source}: there is no such file or folder",
             "--source takes a file, a folder, a path or URL with {ticker} in it, or a storage block.",
@@ -93,26 +93,26 @@ def _from_web(url: str, tickers: tuple[str, ...]) -> PriceSource:
         path = urlsplit(url).path
     except ValueError:
         raise UsageError("--source is not a valid URL.") from None
-    if _SLOT in url:
+    if _PLACEHOLDER in url:
         return _from_template(Web(), url, tickers, {ticker: quote(ticker, safe="") for ticker in tickers})
     return _from_file(Web(), url, stem(unquote(path)), tickers)
 
 
 def _from_store(store: FileStore, path: str, tickers: tuple[str, ...], is_folder: bool) -> PriceSource:
-    if _SLOT in path:
+    if _PLACEHOLDER in path:
         return _from_template(store, path, tickers, {ticker: _in_path(ticker) for ticker in tickers})
     if is_folder:
         return _from_folder(store, path, tickers)
     return _from_file(store, path, stem(store.where(path)), tickers)
 
 
-def _from_file(store: Readable, name: str, its_stem: str, tickers: tuple[str, ...]) -> PriceSource:
-    if len(tickers) != 1 and not its_stem:
+def _from_file(store: Readable, name: str, file_stem: str, tickers: tuple[str, ...]) -> PriceSource:
+    if len(tickers) != 1 and not file_stem:
         raise UsageError(
             f"{store.where(name)} names no file.", "Name the ticker, or put {ticker} in --source."
         )
     return PriceSource(
-        store, "file", [PriceFile(name, tickers[0] if len(tickers) == 1 else its_stem, tickers)]
+        store, "file", [PriceFile(name, tickers[0] if len(tickers) == 1 else file_stem, tickers)]
     )
 
 
@@ -124,7 +124,9 @@ def _from_template(
     for ticker in tickers:
         if not ticker.strip("."):
             raise UsageError(f"The ticker {ticker!r} would lead out of the folder of --source.")
-    files = [PriceFile(template.replace(_SLOT, fills[ticker]), ticker, (ticker,)) for ticker in tickers]
+    files = [
+        PriceFile(template.replace(_PLACEHOLDER, fills[ticker]), ticker, (ticker,)) for ticker in tickers
+    ]
     return PriceSource(store, "template", files)
 
 

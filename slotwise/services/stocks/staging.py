@@ -23,10 +23,10 @@ import pandas as pd
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.compat.worker_folder import output_path
 from slotwise.services.stocks.highs import COLUMNS, as_text
-from slotwise.services.stocks.runners import pause
 from slotwise.services.stocks.stores import storage_block
-from slotwise.services.stocks.stores.base import FileStore, Missing, joined
+from slotwise.services.stocks.stores.base import FileStore, MissingFile, joined
 from slotwise.services.stocks.stores.folder import Folder
+from slotwise.slots.stop import raise_if_stopped
 
 _HEADER = f"{','.join(COLUMNS)}\n".encode()
 _RUN = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}")
@@ -37,7 +37,7 @@ _LONGEST_NAME = 150
 
 
 @dataclass(frozen=True)
-class Staging:
+class StagingFolder:
     """The folder `run` inside `parent`. It is new for every attempt, so no load meets another's files."""
 
     store: FileStore
@@ -55,7 +55,7 @@ class Staging:
 
 @dataclass(frozen=True)
 class Staged:
-    staging: Staging
+    staging: StagingFolder
     files: Sequence[str]
     rows: int
 
@@ -73,12 +73,14 @@ class Staged:
             yield path
 
 
-def open_staging(place: str) -> Staging:
+def open_staging(place: str) -> StagingFolder:
     if not place.strip():
         raise UsageError("--staging cannot be empty.")
     store, parent = storage_block(place) or (Folder(output_path(place)), "")
     now = datetime.now(UTC)
-    return Staging(store, parent, f"{now:%Y%m%dT%H%M%S}.{now.microsecond // 1000:03}Z-{uuid4().hex[:8]}")
+    return StagingFolder(
+        store, parent, f"{now:%Y%m%dT%H%M%S}.{now.microsecond // 1000:03}Z-{uuid4().hex[:8]}"
+    )
 
 
 def file_names(tickers: Iterable[str]) -> dict[str, str]:
@@ -93,9 +95,9 @@ def file_names(tickers: Iterable[str]) -> dict[str, str]:
     }
 
 
-def write_files(highs: pd.DataFrame, names: Mapping[str, str], staging: Staging) -> None:
+def write_files(highs: pd.DataFrame, names: Mapping[str, str], staging: StagingFolder) -> None:
     for ticker, rows in groupby(as_text(highs), key=itemgetter(0)):
-        pause(0)
+        raise_if_stopped()
         text = io.StringIO()
         # The csv module leaves a lone carriage return bare, and warehouses would end the row there.
         bare = "\r" not in ticker
@@ -111,14 +113,14 @@ def finish(staged: Staged) -> None:
         staged.staging.store.write(joined(staged.staging.folder, _FINISHED), listing)
 
 
-def delete_old_runs(staging: Staging, keep: int) -> int:
+def delete_old_runs(staging: StagingFolder, keep: int) -> int:
     """Delete the files of all but the newest `keep` finished runs. Returns how many runs' files went."""
     store, finished = staging.store, 0
     for run in sorted(filter(_RUN.fullmatch, store.list(staging.parent).folders), reverse=True):
         marker = joined(staging.parent, run, _FINISHED)
         try:
             names = json.loads(store.read(marker))["files"]
-        except (Missing, ValueError):  # The run is going, is just writing its marker, or was killed.
+        except (MissingFile, ValueError):  # The run is going, is just writing its marker, or was killed.
             continue
         finished += 1
         if finished > keep:

@@ -10,16 +10,23 @@ from slotwise.common.text import count
 from slotwise.services.stocks.dask_cluster import dask_cluster
 from slotwise.services.stocks.extract import Extracted, extract_batch, gather
 from slotwise.services.stocks.prices import ReadOptions
-from slotwise.services.stocks.runners import BatchRunner, Work, batch_name, step, threads
+from slotwise.services.stocks.runners import BatchRunner, Work, batch_name, batch_task, threads
 from slotwise.services.stocks.sources import PriceSource
-from slotwise.services.stocks.staging import Staged, Staging, delete_old_runs, file_names, finish, write_files
-from slotwise.services.stocks.warehouses.upsert import Loaded, Warehouse
+from slotwise.services.stocks.staging import (
+    Staged,
+    StagingFolder,
+    delete_old_runs,
+    file_names,
+    finish,
+    write_files,
+)
+from slotwise.services.stocks.warehouses.upsert import Loaded, StockTables
 
-_EXTRACT, _STAGE, _LOAD = step("extract"), step("stage"), step("load")
+_EXTRACT, _STAGE, _LOAD = batch_task("extract"), batch_task("stage"), batch_task("load")
 
 
 def task_runner(
-    concurrency: int, dask: str | None, source: PriceSource, staging: Staging
+    concurrency: int, dask: str | None, source: PriceSource, staging: StagingFolder
 ) -> AbstractContextManager[BatchRunner]:
     return dask_cluster(dask, source, staging) if dask else threads(concurrency)
 
@@ -33,7 +40,7 @@ def extract(runner: BatchRunner, source: PriceSource, options: ReadOptions, mont
     return gather(source, runner.map(_EXTRACT, batches), months)
 
 
-def stage_files(runner: BatchRunner, found: Extracted, staging: Staging) -> Staged:
+def stage_files(runner: BatchRunner, found: Extracted, staging: StagingFolder) -> Staged:
     if not found.highs:
         return Staged(staging, files=[], rows=0)
     [highs] = found.highs
@@ -50,7 +57,7 @@ def stage_files(runner: BatchRunner, found: Extracted, staging: Staging) -> Stag
     return staged
 
 
-def load(staged: Staged, warehouse: Warehouse) -> Loaded:
+def load(staged: Staged, warehouse: StockTables) -> Loaded:
     if not staged.files:
         return Loaded([], changed=0, kept=0)
     try:
@@ -60,7 +67,7 @@ def load(staged: Staged, warehouse: Warehouse) -> Loaded:
     return loaded
 
 
-def prune(staging: Staging, keep: int | None) -> None:
+def prune(staging: StagingFolder, keep: int | None) -> None:
     """The table is loaded by now, so trouble in clearing up is no reason to fail."""
     if keep is None:
         return

@@ -1,4 +1,4 @@
-"""What every kind of file is reduced to: rows, or whole columns, of text."""
+"""The common form of every kind of file: rows of text cells, or whole columns of them."""
 
 import struct
 import unicodedata
@@ -15,7 +15,7 @@ Row = tuple[int, list[str]]
 _PLAIN_LETTERS = str.maketrans("łøıđ", "loid")
 
 
-class Refusal(Exception):
+class BadFile(Exception):
     """A fault in the file, to which the reader adds the file's name."""
 
     def __init__(self, cause: str, remedy: str = "", line: int | None = None) -> None:
@@ -33,19 +33,19 @@ class Column:
     def line(self, index: int) -> int:
         return self.lines[index % len(self.lines)]
 
-    def shown(self, index: int) -> str:
-        return shown(self.cells[index].as_py() or "")
+    def quoted(self, index: int) -> str:
+        return quote_cell(self.cells[index].as_py() or "")
 
 
 @dataclass(frozen=True)
-class Body:
-    """The data rows: the columns that were asked for, by place."""
+class DataRows:
+    """The data rows: the columns that were asked for, by position."""
 
     columns: dict[int, pa.Array]
     lines: Sequence[int]
 
-    def column(self, *places: int) -> Column:
-        arrays = [self.columns[place] for place in places]
+    def column(self, *positions: int) -> Column:
+        arrays = [self.columns[position] for position in positions]
         return Column(arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays), self.lines)
 
 
@@ -54,23 +54,26 @@ class Grid(Protocol):
 
     @property
     def separator(self) -> str:
-        """Empty where cells have fixed places, so that none can slip into its neighbour's."""
+        """The field separator of a text file. It is empty for a sheet or a Parquet table."""
 
     @property
     def title(self) -> str:
-        """What an error says between the file's name and a row's number."""
+        """The words before a row's number in an error, such as `line` or `sheet 'Prices', row`."""
 
     def rows(self) -> Iterator[Row]: ...
 
-    def rectangle(self, after: int, width: int, places: Sequence[int]) -> Body | None:
-        """The columns below a line, if they can be had without looking at each row. Lines may be off."""
+    def read_columns(self, after: int, width: int, positions: Sequence[int]) -> DataRows | None:
+        """Read whole columns below the line `after`, or return None if the rows are irregular.
+
+        This is the fast path. It does not count blank lines, so its line numbers are not fit for errors.
+        """
 
 
-def shown(text: str) -> str:
+def quote_cell(text: str) -> str:
     return repr(text if len(text) <= 60 else f"{text[:60]}...")
 
 
-def folded(text: str) -> str:
+def fold_case(text: str) -> str:
     """Lower case, with no accents."""
     if text.isascii():
         return text.lower()
@@ -78,13 +81,13 @@ def folded(text: str) -> str:
     return "".join(c for c in letters if not unicodedata.combining(c)).translate(_PLAIN_LETTERS)
 
 
-def first(mask: pa.Array) -> int | None:
+def first_true(mask: pa.Array) -> int | None:
     """The index of the first true value."""
     return int(pc.indices_nonzero(mask)[0].as_py()) if mask.true_count else None
 
 
 def scalar(text: str) -> pa.Scalar:
-    """`pa.scalar(text)`, which would import pandas and so take longer than reading hundreds of files."""
+    """The same as `pa.scalar(text)`, without its import of pandas, which takes longer than reading 100 files."""
     data = text.encode(errors="replace")
     buffers = [None, pa.py_buffer(struct.pack("ii", 0, len(data))), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), 1, buffers)[0]

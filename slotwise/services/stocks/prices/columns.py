@@ -4,37 +4,37 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from slotwise.services.stocks.prices.cells import folded
+from slotwise.services.stocks.prices.cells import fold_case
 from slotwise.services.stocks.prices.words import CURRENCIES, HEADERS, SCALES
 
 _SIGNS = "$€£¥₹₩₽₺"
 _WORD = re.compile(rf"[^\W_]+|[%{_SIGNS}]")
-_MONEY = {*map(folded, CURRENCIES), *_SIGNS, "us", "r", "hk"}
-_UNITS = {
+_MONEY = {*map(fold_case, CURRENCIES), *_SIGNS, "us", "r", "hk"}
+_UNIT_WORDS = {
     "date": {"utc", "gmt", "est", "et", "cet", "ist"},
     "open": {*_MONEY, "in", "en", "em"},
     "volume": {*SCALES, "in", "en", "em", "x", "of", "shares", "units", "stk", "stuck", "szt", "股", "株"},
     "ticker": set(),
 }
-_NAMES = {role: {folded(name): rank for name, rank in ranks.items()} for role, ranks in HEADERS.items()}
+_NAMES = {role: {fold_case(name): rank for name, rank in ranks.items()} for role, ranks in HEADERS.items()}
 
 
-def fitting(role: str, headers: Sequence[str], given: Mapping[str, str]) -> list[int]:
-    """The places of the headers that fit a role best. `given` holds what the user has named."""
+def matching_columns(role: str, headers: Sequence[str], given: Mapping[str, str]) -> list[int]:
+    """The positions of the headers that fit a role best. `given` holds what the user has named."""
     if role in given:
         return _named(given[role], headers)
-    taken = {place for header in given.values() for place in _named(header, headers)}
+    taken = {position for header in given.values() for position in _named(header, headers)}
     ranks = {
-        place: ranked[role]
-        for place, ranked in enumerate(map(roles, headers))
-        if role in ranked and place not in taken
+        position: ranked[role]
+        for position, ranked in enumerate(map(roles, headers))
+        if role in ranked and position not in taken
     }
     best = min(ranks.values(), default=None)
-    return [place for place, rank in ranks.items() if rank == best]
+    return [position for position, rank in ranks.items() if rank == best]
 
 
 def roles(header: str) -> Mapping[str, int]:
-    """The roles that a header can have, each with its rank: the lower, the surer."""
+    """The roles that a header can have, each with its rank: a lower rank is a better match."""
     return _roles(header) if len(header) <= 100 else {}
 
 
@@ -44,16 +44,16 @@ def scale(header: str) -> int:
 
 
 def words(header: str) -> list[str]:
-    return _WORD.findall(re.sub(r"^\s*\d\.\s|(?<=\d)[,.' ](?=\d)", "", folded(header)))
+    return _WORD.findall(re.sub(r"^\s*\d\.\s|(?<=\d)[,.' ](?=\d)", "", fold_case(header)))
 
 
 @lru_cache(maxsize=4096)
 def _roles(header: str) -> Mapping[str, int]:
-    """Whole names count, with a unit at most: `Open (USD)` fits; `Adj. Open` and `Volume (USD)` do not."""
+    """A header must be a known name, with at most a unit: `Open (USD)` fits; `Adj. Open` and `Volume (USD)` do not."""
     found = {}
     for role, names in _NAMES.items():
         parts = words(re.sub(r"(?<=\w)\s*[(\[].*", "", header) if role == "date" else header)
-        while "".join(parts) not in names and parts and parts[-1] in _UNITS[role]:
+        while "".join(parts) not in names and parts and parts[-1] in _UNIT_WORDS[role]:
             parts.pop()
         if (name := "".join(parts)) in names:
             found[role] = names[name]
@@ -61,9 +61,9 @@ def _roles(header: str) -> Mapping[str, int]:
 
 
 def _named(wanted: str, headers: Sequence[str]) -> list[int]:
-    for spelling in (str.strip, lambda text: " ".join(folded(text).split())):
+    for spelling in (str.strip, lambda text: " ".join(fold_case(text).split())):
         name = spelling(wanted)
-        if places := [place for place, header in enumerate(headers) if spelling(header) == name]:
-            return places
+        if positions := [position for position, header in enumerate(headers) if spelling(header) == name]:
+            return positions
     number = re.fullmatch(r"#([1-9]\d{0,5})", wanted.strip())
     return [int(number[1]) - 1] if number and int(number[1]) <= len(headers) else []

@@ -1,11 +1,11 @@
-"""The kinds of file that hold prices: their names, their size limit, and which library opens each."""
+"""The kinds of file that hold prices: their suffixes, their compression and their size limit."""
 
 import gzip
 import io
 import re
 import zlib
 
-from slotwise.services.stocks.prices.cells import Refusal
+from slotwise.services.stocks.prices.cells import BadFile
 
 MAX_BYTES = 512 * 2**20
 
@@ -23,8 +23,8 @@ def stem(name: str) -> str:
     return _SUFFIX.sub("", _base(name))
 
 
-def unpacked(data: bytes) -> bytes:
-    """The content, whether or not it is compressed. A download's name need not say which."""
+def decompress(data: bytes) -> bytes:
+    """Decompress gzip, which is recognised by its content because a download's name may not show it."""
     check_size(len(data))
     if data.startswith(b"\x1f\x8b"):
         try:
@@ -37,14 +37,14 @@ def unpacked(data: bytes) -> bytes:
 
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
-        raise Refusal(
+        raise BadFile(
             f"the file is larger than the limit of {MAX_BYTES >> 20} MiB, counted after decompression",
             "Split it into several files.",
         )
 
 
-def damaged(kind: str, error: Exception) -> Refusal:
-    return Refusal(f"the {kind} file is damaged or was cut short ({error})", "Download or save it again.")
+def damaged(kind: str, error: Exception) -> BadFile:
+    return BadFile(f"the {kind} file is damaged or was cut short ({error})", "Download or save it again.")
 
 
 def _base(name: str) -> str:

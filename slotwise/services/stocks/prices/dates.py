@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slotwise.services.stocks.prices.cells import Column, Refusal, folded
+from slotwise.services.stocks.prices.cells import BadFile, Column, fold_case
 from slotwise.services.stocks.prices.words import DATE_FILLERS, MONTHS, WEEKDAYS
 
 NOT_A_DATE = "A date needs a year, a month and a day, as in 2024-01-31."
@@ -21,7 +21,8 @@ _EPOCH = date(1970, 1, 1)
 _SERIAL_ZERO = date(1899, 12, 30)
 _EPOCH_UNITS = {9: 1, 10: 1, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 10**9, 19: 10**9}
 
-# Python's engine and pyarrow's both read this. It keeps the digit that it starts with.
+# Matches a time or offset after a date, in both Python's and pyarrow's regex syntax. Group 1 is the
+# date's last digit, which a replacement must put back.
 _TIME = (
     r"(?i)(\d)(?:(?:T|[\s,_-]+(?:at\s)?)\d\d?[:h]\d\d(?::\d\d(?:[.,:]\d+)?)?(?:\s*[ap]\.?m\.?)?"
     r"(?:\s*[a-z]{1,5}\b)?(?:\s*[+-]\d\d?(?::?\d\d)?)?(?:\s*\(.*\)|\s*/\w+|\s+\w+/\w+|\s+[a-z]{3,4}$)?"
@@ -40,7 +41,7 @@ _WEEKDAYS = {name[:length] for name in WEEKDAYS for length in range(2, len(name)
 def _month_numbers() -> dict[str, int]:
     meanings: dict[str, set[int]] = {}
     for number, names in enumerate(MONTHS, 1):
-        for name in folded(names).split():
+        for name in fold_case(names).split():
             for length in range(3, len(name) + 1):
                 meanings.setdefault(name[:length], set()).add(number)
     return {name: min(numbers) for name, numbers in meanings.items() if len(numbers) == 1}
@@ -49,7 +50,7 @@ def _month_numbers() -> dict[str, int]:
 _MONTHS = _month_numbers()
 
 
-class _Written(NamedTuple):
+class _DateParts(NamedTuple):
     """A date's parts. Where `kind` is "numeric" or "packed", month and day may be the other way round."""
 
     kind: Literal["plain", "numeric", "packed", "serial", "epoch"]
@@ -65,7 +66,7 @@ def is_date(text: str) -> bool:
 
 def starts_like_date(text: str) -> bool:
     """Whether text may be a date that was cut short, mistyped or run together with other fields."""
-    tokens = [token for token in _TOKEN.findall(folded(text[:100])) if token not in DATE_FILLERS]
+    tokens = [token for token in _TOKEN.findall(fold_case(text[:100])) if token not in DATE_FILLERS]
     if re.match(r"\d{1,4}[-/.]\w{1,9}[-/.]\w|\d{8}", text):
         return True
     if len(tokens) > 1 and any(name.startswith(tokens[-1]) for name in _MONTHS):
@@ -80,7 +81,7 @@ def read_dates(column: Column, order: str | None, typed: bool, warn: Callable[[s
         if not days.null_count and all(day.year in _YEARS for day in pc.min_max(days).as_py().values()):
             return days
 
-    # Dates repeat, all the more once their times are gone, so each is parsed only once.
+    # Times are removed first, and then each distinct date is parsed only once.
     cells = column.cells.fill_null("").dictionary_encode()
     distinct = pc.replace_substring_regex(
         pc.utf8_trim_whitespace(cells.dictionary), _TIME, r"\1"
@@ -102,9 +103,9 @@ class _Dates:
 
     def __init__(self, column: Column, indices: pa.Array, texts: list[str]) -> None:
         self.column, self.indices = column, indices
-        # 200707200000 is both a compact time and a count of milliseconds. Its neighbours tell which.
+        # 200707200000 is both a compact time and a count of milliseconds. The other dates decide.
         compact = all(map(_COMPACT.fullmatch, texts))
-        self.written: list[_Written] = []
+        self.written: list[_DateParts] = []
         for index, text in enumerate(texts):
             if not (parts := _parts(text[:8] if compact else text[:100])):
                 raise self.refusal(index, "{} is not a date", NOT_A_DATE)
@@ -113,12 +114,12 @@ class _Dates:
             i: parts for i, parts in enumerate(self.written) if parts.kind in ("numeric", "packed")
         }
 
-    def refusal(self, index: int, cause: str, remedy: str) -> Refusal:
+    def refusal(self, index: int, cause: str, remedy: str) -> BadFile:
         row = pc.index(self.indices, index).as_py()
-        return Refusal(cause.replace("{}", self.column.shown(row), 1), remedy, self.column.line(row))
+        return BadFile(cause.replace("{}", self.column.quoted(row), 1), remedy, self.column.line(row))
 
     def check_kinds(self, typed: bool) -> None:
-        """A bare number among dates of another kind is more likely a slip than a date."""
+        """A bare number among dates of another kind is more likely a mistake than a date."""
         kinds = ["plain" if parts.kind == "numeric" else parts.kind for parts in self.written]
         if len(set(kinds)) > 1:
             odd = kinds.index(min(dict.fromkeys(reversed(kinds)), key=kinds.count))
@@ -184,19 +185,19 @@ class _Dates:
 
 
 @lru_cache(maxsize=2**15)
-def _parts(text: str) -> _Written | None:
+def _parts(text: str) -> _DateParts | None:
     if number := _BARE_NUMBER.fullmatch(text):
         return _number_parts(number[1], whole=number[1] == text or text.endswith(".0"))
-    text = folded(text)
+    text = fold_case(text)
     tokens = [token for token in _TOKEN.findall(text) if token not in DATE_FILLERS]
     if numeric := _NUMERIC.fullmatch(text):
         if numeric["weekday"] and numeric["weekday"] not in _WEEKDAYS:
             return None
         match [token for token in tokens if token.isdigit()]:
             case [year, month, day] if len(year) == 4 and len(day) <= 2:
-                return _Written("plain", year, int(month), int(day))
+                return _DateParts("plain", year, int(month), int(day))
             case [day, month, year] if len(year) in (2, 4) and len(day) <= 2 and numeric["mark"]:
-                return _Written("numeric", year, int(month), int(day))
+                return _DateParts("numeric", year, int(month), int(day))
         return None
     if len(tokens) == 4 and tokens[0] in _WEEKDAYS:
         del tokens[0]
@@ -206,25 +207,25 @@ def _parts(text: str) -> _Written | None:
         return None
     match [len(token) for token in digits]:
         case [4, 1 | 2]:
-            return _Written("plain", digits[0], months[0], int(digits[1]))
+            return _DateParts("plain", digits[0], months[0], int(digits[1]))
         case [1 | 2, 2 | 4]:
-            return _Written("plain", digits[1], months[0], int(digits[0]))
+            return _DateParts("plain", digits[1], months[0], int(digits[0]))
     return None
 
 
-def _number_parts(digits: str, whole: bool) -> _Written | None:
+def _number_parts(digits: str, whole: bool) -> _DateParts | None:
     if len(digits) == 8 and whole:
         if digits[4:6] in ("19", "20"):
-            return _Written("packed", digits[4:], int(digits[2:4]), int(digits[:2]))
-        return _Written("plain", digits[:4], int(digits[4:6]), int(digits[6:]))
+            return _DateParts("packed", digits[4:], int(digits[2:4]), int(digits[:2]))
+        return _DateParts("plain", digits[:4], int(digits[4:6]), int(digits[6:]))
     if _COMPACT.fullmatch(digits) and len(digits) == 14:
         return _number_parts(digits[:8], whole)
     if len(digits) == 5 and digits[0] != "0":
         day = _SERIAL_ZERO + timedelta(int(digits))
-        return _Written("serial", str(day.year), day.month, day.day)
+        return _DateParts("serial", str(day.year), day.month, day.day)
     if len(digits) in _EPOCH_UNITS:
         day = _EPOCH + timedelta(int(digits) // _EPOCH_UNITS[len(digits)] // 86400)
-        return _Written("epoch", str(day.year), day.month, day.day)
+        return _DateParts("epoch", str(day.year), day.month, day.day)
     return None
 
 
@@ -236,7 +237,7 @@ def _seconds_past_midnight(text: str) -> int:
 def _date(year: str, month: int, day: int) -> date | None:
     number = int(year)
     if len(year) == 2:
-        # Prices are history: the latest year with these digits that is not beyond next year.
+        # Prices lie in the past, so take the latest year with these digits that is not beyond next year.
         latest = date.today().year + 1
         number = latest - (latest - number) % 100
     try:

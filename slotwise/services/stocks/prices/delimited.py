@@ -11,14 +11,15 @@ from itertools import chain
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from slotwise.services.stocks.prices.cells import Body, Refusal, Row
+from slotwise.services.stocks.prices.cells import BadFile, DataRows, Row
 
 SEPARATORS = ",;\t|"
 DOWNLOAD_AGAIN = "Check the address, and whether the site wants a login or key, then download it again."
 
 _MARKUP = re.compile(rb"\s*<(?:!doctype|!--|\?xml|(?:html|head|body|table|div|h1|script|error)\b)", re.I)
 _JSON = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[]["{])')
-_END = "\0"  # No file that we read holds one, so it shows whether a quote is still open at the end.
+# No accepted file holds a zero byte. One is added as a last line, to show whether a quote is still open.
+_END = "\0"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Delimited:
                 if cells and cells[-1].endswith(_END):
                     if reader.line_num == line:
                         return
-                    raise Refusal(
+                    raise BadFile(
                         "a quote opens here and never closes, so the file may have been cut short",
                         "Download it again, or close the quote.",
                         line,
@@ -45,9 +46,9 @@ class Delimited:
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise Refusal(f"a field is too long, or its quote never closes ({error})", line=line) from None
+            raise BadFile(f"a field is too long, or its quote never closes ({error})", line=line) from None
 
-    def rectangle(self, after: int, width: int, places: Sequence[int]) -> Body | None:
+    def read_columns(self, after: int, width: int, positions: Sequence[int]) -> DataRows | None:
         data = self.data
         head = re.match(rb"(?:[^\r\n]*+(?>\r\n|\r|\n)){%d}[\r\n]*+(?=([^\r\n]+))" % after, data)
         if not head:
@@ -59,8 +60,8 @@ class Delimited:
         trailing = len(head[1]) - len(head[1].rstrip(self.separator.encode()))
         if not quoted:
             trailing = head[1].count(self.separator.encode()) + 1 - width
-        names = [str(place) for place in range(width + max(trailing, 0))]
-        wanted = [*map(str, places), *names[width:]]
+        names = [str(position) for position in range(width + max(trailing, 0))]
+        wanted = [*map(str, positions), *names[width:]]
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(pa.py_buffer(data)[start:]),
@@ -80,17 +81,17 @@ class Delimited:
             return None
         if quoted and len(table) != _line_ends(data[start:].rstrip(b"\r\n")) + 1:
             return None
-        columns = {place: table[str(place)].combine_chunks() for place in places}
-        return Body(columns, range(after + 1, after + 1 + len(table)))
+        columns = {position: table[str(position)].combine_chunks() for position in positions}
+        return DataRows(columns, range(after + 1, after + 1 + len(table)))
 
 
-def readings(data: bytes, encoding: str) -> list[Delimited]:
-    """The text under each separator that it may have, the likeliest first."""
+def candidate_grids(data: bytes, encoding: str) -> list[Delimited]:
+    """One grid for each separator that the text may use, the likeliest first."""
     data = _as_utf8(data, encoding)
     if not data or data.isspace():
-        raise Refusal("the file is empty", "Download or save it again.")
+        raise BadFile("the file is empty", "Download or save it again.")
     if page := error_page(data[:1000]):
-        raise Refusal(f"this is {page}, not a table of prices", DOWNLOAD_AGAIN, 1)
+        raise BadFile(f"this is {page}, not a table of prices", DOWNLOAD_AGAIN, 1)
     sample = data[:100_000]
     found = [separator for separator in SEPARATORS if separator.encode() in sample] or [","]
     found.sort(key=lambda separator: -sample.count(separator.encode(), 0, 2000))
@@ -98,7 +99,7 @@ def readings(data: bytes, encoding: str) -> list[Delimited]:
 
 
 def error_page(start: bytes) -> str | None:
-    """What a server sent in place of prices, if it did."""
+    """Name the kind of page, if the text is a server's HTML, XML or JSON reply and not prices."""
     return "an HTML or XML page" if _MARKUP.match(start) else "JSON" if _JSON.match(start) else None
 
 
@@ -110,9 +111,9 @@ def _as_utf8(data: bytes, encoding: str) -> bytes:
             data = data.decode(encoding).encode().replace(codecs.BOM_UTF8, b"")  # Joined files have several.
     except UnicodeError as error:
         before = data[: getattr(error, "start", 0)].decode(encoding, "ignore")
-        raise Refusal(cause, remedy, _line_ends(before.encode(errors="ignore")) + 1) from None
+        raise BadFile(cause, remedy, _line_ends(before.encode(errors="ignore")) + 1) from None
     if (zero := data.find(b"\0")) >= 0:
-        raise Refusal(f"{cause}, or is damaged: it holds a zero byte", remedy, _line_ends(data[:zero]) + 1)
+        raise BadFile(f"{cause}, or is damaged: it holds a zero byte", remedy, _line_ends(data[:zero]) + 1)
     return data
 
 

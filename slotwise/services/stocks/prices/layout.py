@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from slotwise.services.stocks.prices.cells import Grid, Refusal, Row, shown
-from slotwise.services.stocks.prices.columns import fitting, roles, words
+from slotwise.services.stocks.prices.cells import BadFile, Grid, Row, quote_cell
+from slotwise.services.stocks.prices.columns import matching_columns, roles, words
 from slotwise.services.stocks.prices.dates import is_date
 from slotwise.services.stocks.prices.numbers import is_number
 from slotwise.services.stocks.prices.options import ROLES
@@ -21,8 +21,8 @@ _TICKER_ROW_NAMES = {"ticker", "tickers", "symbol", "symbols"}
 
 
 @dataclass(frozen=True)
-class Series:
-    """The places of an open and its volume. `ticker` is set where the header names it."""
+class TickerColumns:
+    """The positions of an open and its volume. `ticker` is set where the header names it."""
 
     open: int
     volume: int | None
@@ -32,27 +32,27 @@ class Series:
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    """Without the empty ones that trailing separators make."""
+    """The column names, without the empty ones that trailing separators make."""
     rows: list[Row]
     """The titles and the header's own rows."""
     last_line: int
     """Where the header's last row starts."""
     date: int
     ticker: int | None
-    series: list[Series]
+    series: list[TickerColumns]
 
     @property
-    def places(self) -> list[int]:
-        pairs = (place for series in self.series for place in (series.open, series.volume))
-        return sorted({place for place in (self.date, self.ticker, *pairs) if place is not None})
+    def positions(self) -> list[int]:
+        pairs = (position for series in self.series for position in (series.open, series.volume))
+        return sorted({position for position in (self.date, self.ticker, *pairs) if position is not None})
 
 
-class NoHeader(Refusal):
-    """No row names both a date and an open. `likeness` says how near the best row came."""
+class HeaderNotFound(BadFile):
+    """No row names both a date and an open. `score` says how much the best row looks like a header."""
 
-    def __init__(self, refusal: Refusal, likeness: tuple[int, int]) -> None:
+    def __init__(self, refusal: BadFile, score: tuple[int, int]) -> None:
         super().__init__(refusal.cause, refusal.remedy, refusal.line)
-        self.likeness = likeness
+        self.score = score
 
 
 def find_header(grid: Grid, given: Mapping[str, str]) -> Header:
@@ -61,7 +61,7 @@ def find_header(grid: Grid, given: Mapping[str, str]) -> Header:
     at = 0
     while at < len(head):
         head += islice(rows, 1)
-        if fitting("open", head[at][1], given) and (header := _header_at(head, at, given)):
+        if matching_columns("open", head[at][1], given) and (header := _header_at(head, at, given)):
             _check_titles(header, head[:at])
             return header
         at += 1
@@ -70,7 +70,7 @@ def find_header(grid: Grid, given: Mapping[str, str]) -> Header:
 
 def _filled_rows(grid: Grid) -> Iterator[Row]:
     # A quote that never closes is reported when the rows are read, if this is the right separator at all.
-    with suppress(Refusal):
+    with suppress(BadFile):
         for line, cells in islice(grid.rows(), MAX_TITLE_ROWS + 1 + _ROWS_AHEAD):
             if any(stripped := [cell.strip() for cell in cells]):
                 yield line, stripped
@@ -78,69 +78,69 @@ def _filled_rows(grid: Grid) -> Iterator[Row]:
 
 def _header_at(head: list[Row], at: int, given: Mapping[str, str]) -> Header | None:
     line, names = head[at]
-    above = _spread(head[at - 1][1] if at else [], len(names))
+    above = _fill_merged_cells(head[at - 1][1] if at else [], len(names))
     below = [cells for _, cells in head[at + 1 : at + 1 + _ROWS_AHEAD]]
     last = at
     tickers: list[str] = []
-    if below and _names_tickers(below[0], spread := _spread(names, len(below[0])), given):
+    if below and _names_tickers(below[0], spread := _fill_merged_cells(names, len(below[0])), given):
         names, tickers = spread, below.pop(0)
         last += 1
     elif _names_tickers(above, names, given) and (
-        len(fitting("open", names, given)) > 1 or not fitting("date", names, given)
+        len(matching_columns("open", names, given)) > 1 or not matching_columns("date", names, given)
     ):
         tickers = above
 
-    dates = fitting("date", names, given)
+    dates = matching_columns("date", names, given)
     if below and not dates and _names_dates(below[0], names, given):
-        dates = fitting("date", below[0], given)
+        dates = matching_columns("date", below[0], given)
         last += 1
-    dates = dates or fitting("date", tickers[:2], given)
+    dates = dates or matching_columns("date", tickers[:2], given)
     if not dates and "date" not in given and below:
         dates = _unnamed_dates(names, below[0])
     if not dates or max(dates) >= len(names):
         return None
 
-    names = names[: max(place for place, name in enumerate(names) if name or place in dates) + 1]
+    names = names[: max(position for position, name in enumerate(names) if name or position in dates) + 1]
 
-    def only(role: str, places: Iterable[int]) -> int | None:
-        return _only(role, sorted(places), names, given, line)
+    def only(role: str, positions: Iterable[int]) -> int | None:
+        return _single_column(role, sorted(positions), names, given, line)
 
     only("date", dates)
     groups: dict[str | None, set[int]] = defaultdict(set)
-    for place in range(len(names)):
-        groups[tickers[place] if tickers else None].add(place)
-    opens, volumes = ({*fitting(role, names, given)} for role in ("open", "volume"))
+    for position in range(len(names)):
+        groups[tickers[position] if tickers else None].add(position)
+    opens, volumes = ({*matching_columns(role, names, given)} for role in ("open", "volume"))
     series = [
-        Series(price, only("volume", volumes & group), ticker)
+        TickerColumns(price, only("volume", volumes & group), ticker)
         for ticker, group in groups.items()
         if (price := only("open", opens & group) if opens & group else None) is not None
     ]
-    ticker = None if tickers else only("ticker", fitting("ticker", names, given))
+    ticker = None if tickers else only("ticker", matching_columns("ticker", names, given))
     return Header(names, head[: last + 1], head[last][0], dates[0], ticker, series)
 
 
-def _spread(cells: list[str], width: int) -> list[str]:
+def _fill_merged_cells(cells: list[str], width: int) -> list[str]:
     """The upper of two header rows may have merged cells, of which only the first holds the text."""
     spread = [*cells, *[""] * (width - len(cells))]
-    for place in range(2, len(spread)):
-        spread[place] = spread[place] or spread[place - 1]
+    for position in range(2, len(spread)):
+        spread[position] = spread[position] or spread[position - 1]
     return spread
 
 
 def _names_tickers(cells: list[str], names: list[str], given: Mapping[str, str]) -> bool:
     """Whether a row beside the header gives each column's ticker, as yfinance's does."""
-    opens = fitting("open", names, given)
-    if not opens or len(cells) < len(names) or not all(cells[place] for place in opens):
+    opens = matching_columns("open", names, given)
+    if not opens or len(cells) < len(names) or not all(cells[position] for position in opens):
         return False
-    for place, (cell, name) in enumerate(zip(cells, names, strict=False)):
+    for position, (cell, name) in enumerate(zip(cells, names, strict=False)):
         if cell.lower() in _TICKER_ROW_NAMES:
-            is_data = any(is_date(cells[date]) for date in fitting("date", names, given))
-            return not is_data and place not in opens and "ticker" not in roles(name)
-    dates = fitting("date", names, given) or fitting("date", cells[:1], given) or [0]
-    tickers = {cells[place] for place in opens}
+            is_data = any(is_date(cells[date]) for date in matching_columns("date", names, given))
+            return not is_data and position not in opens and "ticker" not in roles(name)
+    dates = matching_columns("date", names, given) or matching_columns("date", cells[:1], given) or [0]
+    tickers = {cells[position] for position in opens}
     return (
-        all(not cells[place] or "date" in roles(cells[place]) for place in dates)
-        and tickers == {cell for place, cell in enumerate(cells) if cell and place not in dates}
+        all(not cells[position] or "date" in roles(cells[position]) for position in dates)
+        and tickers == {cell for position, cell in enumerate(cells) if cell and position not in dates}
         and not any(is_number(ticker) or ticker in CURRENCIES for ticker in tickers)
         and all(any(map(str.isalnum, ticker)) for ticker in tickers)
     )
@@ -148,64 +148,65 @@ def _names_tickers(cells: list[str], names: list[str], given: Mapping[str, str])
 
 def _names_dates(cells: list[str], names: list[str], given: Mapping[str, str]) -> bool:
     """Whether a row below the header only names the dates, as pandas writes the name of an index."""
-    opens = fitting("open", names, given)
-    return bool(fitting("date", cells, given)) and not (
-        fitting("open", cells, given) or any(any(cells[place : place + 1]) for place in opens)
+    opens = matching_columns("open", names, given)
+    return bool(matching_columns("date", cells, given)) and not (
+        matching_columns("open", cells, given)
+        or any(any(cells[position : position + 1]) for position in opens)
     )
 
 
 def _unnamed_dates(names: list[str], cells: list[str]) -> list[int]:
     """A data frame's index is saved with no name. Bare digits there are row numbers."""
     return [
-        place
-        for place, (name, cell) in enumerate(zip(names, cells, strict=False))
+        position
+        for position, (name, cell) in enumerate(zip(names, cells, strict=False))
         if "".join(words(name)) in _INDEX_NAMES and not is_number(cell) and is_date(cell)
     ]
 
 
-def _only(
-    role: str, places: Sequence[int], names: list[str], given: Mapping[str, str], line: int
+def _single_column(
+    role: str, positions: Sequence[int], names: list[str], given: Mapping[str, str], line: int
 ) -> int | None:
-    if len(places) > 1:
-        rivals = [names[place] for place in places]
-        by_place = f", or by position with --column '{role}=#{places[0] + 1}'"
-        raise Refusal(
-            f"more than one column could be the {role} ({_listed(rivals)}); the headers are {_listed(names)}",
-            f"Choose with --column {role}=HEADER{by_place if len(set(rivals)) < len(rivals) else ''}.",
+    if len(positions) > 1:
+        candidates = [names[position] for position in positions]
+        hint = f", or by position with --column '{role}=#{positions[0] + 1}'"
+        raise BadFile(
+            f"more than one column could be the {role} ({_listed(candidates)}); the headers are {_listed(names)}",
+            f"Choose with --column {role}=HEADER{hint if len(set(candidates)) < len(candidates) else ''}.",
             line,
         )
-    if not places and role in given:
+    if not positions and role in given:
         raise _missing(role, names, given, line)
-    return places[0] if places else None
+    return positions[0] if positions else None
 
 
 def _check_titles(header: Header, titles: list[Row]) -> None:
     opens = header.series[0].open
     for line, cells in titles:
         if len(cells) >= len(header.names) and is_date(cells[header.date]) and is_number(cells[opens]):
-            raise Refusal("a row of prices stands above the header", "Move the header to the top.", line)
+            raise BadFile("a row of prices stands above the header", "Move the header to the top.", line)
 
 
-def _no_header(head: list[Row], given: Mapping[str, str]) -> NoHeader:
+def _no_header(head: list[Row], given: Mapping[str, str]) -> HeaderNotFound:
     if not head:
-        return NoHeader(
-            Refusal("the file is empty, or its first field never ends", "Download or save it again."), (0, 0)
+        return HeaderNotFound(
+            BadFile("the file is empty, or its first field never ends", "Download or save it again."), (0, 0)
         )
 
-    def likeness(row: Row) -> tuple[int, int]:
-        return sum(bool(fitting(role, row[1], given)) for role in ROLES), len(row[1])
+    def score(row: Row) -> tuple[int, int]:
+        return sum(bool(matching_columns(role, row[1], given)) for role in ROLES), len(row[1])
 
-    line, names = best = max(head, key=likeness)
-    role = "date" if fitting("open", names, given) else "open"
+    line, names = best = max(head, key=score)
+    role = "date" if matching_columns("open", names, given) else "open"
     refusal = _missing(role, names, given, line)
-    if any(map(is_date, names)) and not likeness(best)[0]:
+    if any(map(is_date, names)) and not score(best)[0]:
         refusal.remedy += " If the file has no header, add a line such as Date,Open,High,Low,Close,Volume."
-    return NoHeader(refusal, likeness(best))
+    return HeaderNotFound(refusal, score(best))
 
 
-def _missing(role: str, names: list[str], given: Mapping[str, str], line: int) -> Refusal:
-    problem = f"is named {shown(given[role])}" if role in given else f"is known to be the {role}"
-    return Refusal(
+def _missing(role: str, names: list[str], given: Mapping[str, str], line: int) -> BadFile:
+    problem = f"is named {quote_cell(given[role])}" if role in given else f"is known to be the {role}"
+    return BadFile(
         f"no column {problem}; the headers are {_listed(names)}",
         f"Name the right one with --column {role}=HEADER.",
         line,
@@ -213,4 +214,6 @@ def _missing(role: str, names: list[str], given: Mapping[str, str], line: int) -
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(shown, names[:40])) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
+    return ", ".join(map(quote_cell, names[:40])) + (
+        f" and {len(names) - 40:,} more" if len(names) > 40 else ""
+    )

@@ -8,7 +8,7 @@ from decimal import ROUND_HALF_UP, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slotwise.services.stocks.prices.cells import Column, Refusal, first, scalar
+from slotwise.services.stocks.prices.cells import BadFile, Column, first_true, scalar
 from slotwise.services.stocks.prices.words import CURRENCIES, NO_VALUE
 
 _MARKS = {".": "point", ",": "comma"}
@@ -22,7 +22,7 @@ _ZERO = scalar("0").cast(pa.float64())
 _NO_OPEN = pa.nulls(1, pa.float64())[0]
 
 
-def _spelling(mark: str, suffix: str) -> str:
+def _number_pattern(mark: str, suffix: str) -> str:
     """A number with this decimal mark. Digits come in threes, or in twos and a three as in India."""
     groups = ("," if mark == "." else r"\.", _SPACE, "['’]")
     whole = "|".join(rf"[1-9]\d{{0,2}}(?:{g}\d{{3}})+|[1-9]\d?(?:{g}\d\d)+{g}\d{{3}}" for g in groups)
@@ -45,12 +45,12 @@ def read_numbers(
     volumes: Column,
     scale: int,
     mark: str | None,
-    elsewhere: Callable[[], Column | None],
+    other_columns: Callable[[], Column | None],
     plain_csv: bool,
 ) -> tuple[pa.Array, pa.Array]:
     """The opens, NULL where missing or 0, and the volumes times `scale`.
 
-    The file's other columns, from `elsewhere`, settle the decimal mark where these two cannot. Failing that,
+    The file's other columns, from `other_columns`, settle the decimal mark where these two cannot. Failing that,
     in `plain_csv` (commas and no quotes) a point in an open is a decimal point.
     """
     if scale == 1 and (plain := _plain(opens.cells, volumes.cells, mark)):
@@ -59,7 +59,7 @@ def read_numbers(
         both = _Numbers(opens, "open"), _Numbers(volumes, "volume")
         for numbers in both:
             numbers.check()
-        mark = mark or _settle(*both, elsewhere, plain_csv)
+        mark = mark or _infer_decimal_mark(*both, other_columns, plain_csv)
         prices, shares = both[0].doubles(mark), both[1].whole(mark, scale)
     return pc.if_else(pc.equal(prices, _ZERO), _NO_OPEN, prices), shares
 
@@ -89,12 +89,14 @@ class _Numbers:
         absent = pa.array([*NO_VALUE, *(["-1", "-1.0"] if role == "volume" else [])])
         self.text = pc.if_else(pc.is_in(pc.utf8_lower(text), absent), None, text)
         suffix = {"open": "", "volume": _SUFFIX, "other": f"{_SUFFIX}%?"}[role]
-        self.fits = {mark: pc.match_substring_regex(self.text, _spelling(mark, suffix)) for mark in _MARKS}
+        self.fits = {
+            mark: pc.match_substring_regex(self.text, _number_pattern(mark, suffix)) for mark in _MARKS
+        }
 
     def refuse(self, faults: pa.Array, problem: str, remedy: str = "Correct or empty the cell.") -> None:
-        if (index := first(faults)) is not None:
-            raise Refusal(
-                f"the {self.role} {self.column.shown(index)} {problem}", remedy, self.column.line(index)
+        if (index := first_true(faults)) is not None:
+            raise BadFile(
+                f"the {self.role} {self.column.quoted(index)} {problem}", remedy, self.column.line(index)
             )
 
     def check(self) -> None:
@@ -104,7 +106,7 @@ class _Numbers:
         """How many cells fit this mark and not the other."""
         return int(pc.and_not(self.fits[mark], self.fits["," if mark == "." else "."]).true_count)
 
-    def doubtful(self) -> pa.Array:
+    def ambiguous(self) -> pa.Array:
         return pc.and_(
             pc.and_(*self.fits.values()), pc.match_substring_regex(self.text, r"[.,]\d{3}(?:$|[^\deE])")
         )
@@ -139,34 +141,34 @@ class _Numbers:
         self.refuse(pc.less(values, 0), "is negative")
         # A double cannot be trusted to round these: they have too many digits, or lie too near a half.
         near_half = pc.less(pc.abs(pc.subtract(pc.subtract(values, pc.floor(values)), 0.5)), 0.001)
-        delicate = pc.or_(pc.greater(values, 1e12), near_half).fill_null(False)
+        needs_exact = pc.or_(pc.greater(values, 1e12), near_half).fill_null(False)
         exact = [
             int(min(Decimal(text) * scale, Decimal(2**63)).to_integral_value(ROUND_HALF_UP))
-            for text in digits.filter(delicate).to_pylist()
+            for text in digits.filter(needs_exact).to_pylist()
         ]
-        rounded = pc.round(pc.if_else(delicate, 0.0, values)).cast(pa.uint64())
-        rounded = pc.replace_with_mask(rounded, delicate, pa.array(exact, pa.uint64()))
+        rounded = pc.round(pc.if_else(needs_exact, 0.0, values)).cast(pa.uint64())
+        rounded = pc.replace_with_mask(rounded, needs_exact, pa.array(exact, pa.uint64()))
         self.refuse(pc.equal(rounded, pa.scalar(2**63, pa.uint64())), "is too large for a 64-bit integer")
         return rounded.cast(pa.int64())
 
 
-def _settle(
-    opens: _Numbers, volumes: _Numbers, elsewhere: Callable[[], Column | None], plain_csv: bool
+def _infer_decimal_mark(
+    opens: _Numbers, volumes: _Numbers, other_columns: Callable[[], Column | None], plain_csv: bool
 ) -> str:
     votes = {mark: opens.votes(mark) + volumes.votes(mark) for mark in _MARKS}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)  # Any cell that disagrees is then refused by its line.
-    doubts = [(numbers, numbers.doubtful()) for numbers in (opens, volumes)]
-    if not any(doubtful.true_count for _, doubtful in doubts):
+    ambiguities = [(numbers, numbers.ambiguous()) for numbers in (opens, volumes)]
+    if not any(ambiguous.true_count for _, ambiguous in ambiguities):
         return "."
-    others = _Numbers(column, "other") if (column := elsewhere()) else None
+    others = _Numbers(column, "other") if (column := other_columns()) else None
     marks = [mark for mark in _MARKS if others and others.votes(mark)]
     if len(marks) == 1:
         return marks[0]
-    if not plain_csv or marks or doubts[1][1].true_count:
-        for numbers, doubtful in doubts:
+    if not plain_csv or marks or ambiguities[1][1].true_count:
+        for numbers, ambiguous in ambiguities:
             numbers.refuse(
-                doubtful,
+                ambiguous,
                 "may hold a decimal mark or a thousands separator, and no other number tells which",
                 "Name the decimal mark with --decimal . or --decimal ,",
             )

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from slotwise.services.stocks.prices.cells import Body, Row
+from slotwise.services.stocks.prices.cells import DataRows, Row
 from slotwise.services.stocks.prices.containers import check_size, damaged
 
 _TWO_LEVELS = re.compile(r"\('(.*)', '(.*)'\)")
@@ -22,7 +22,7 @@ class Parquet:
     title: str = "row"
 
     def rows(self) -> Iterator[Row]:
-        """The header is row 0. pandas stores one of two levels, such as yfinance's, as pairs."""
+        """The header is row 0. pandas stores a header of two levels, such as yfinance's, as pairs."""
         names = self.table.column_names
         if any(pairs := [_TWO_LEVELS.fullmatch(name) for name in names]):
             yield 0, [pair[1] if pair else name for pair, name in zip(pairs, names, strict=True)]
@@ -34,10 +34,12 @@ class Parquet:
             for number, cells in enumerate(zip(*columns, strict=True), start + 1):
                 yield number, [cell or "" for cell in cells]
 
-    def rectangle(self, after: int, width: int, places: Sequence[int]) -> Body | None:
+    def read_columns(self, after: int, width: int, positions: Sequence[int]) -> DataRows | None:
         if after or not len(self.table):
             return None
-        return Body({place: _text(self.table[place]) for place in places}, range(1, len(self.table) + 1))
+        return DataRows(
+            {position: _text(self.table[position]) for position in positions}, range(1, len(self.table) + 1)
+        )
 
 
 def read_parquet(data: bytes) -> Parquet:
@@ -46,7 +48,7 @@ def read_parquet(data: bytes) -> Parquet:
         about = file.metadata
         check_size(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
         check_size(about.num_rows * about.num_columns * _BYTES_PER_CELL)
-        # A value that repeats is stored once, so text is counted before it is spelled out in each row.
+        # A value that repeats is stored once, so the size of text is checked before it is expanded into each row.
         texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
         table = parquet.ParquetFile(pa.BufferReader(data), read_dictionary=texts).read()
         table.validate(full=True)
@@ -55,7 +57,7 @@ def read_parquet(data: bytes) -> Parquet:
         raise damaged("Parquet", error) from None
     # pandas stores its index last, and a header of two levels has it first.
     names = ["" if name == "__index_level_0__" else name for name in table.column_names]
-    order = sorted(range(len(names)), key=lambda place: bool(_TWO_LEVELS.fullmatch(names[place])))
+    order = sorted(range(len(names)), key=lambda position: bool(_TWO_LEVELS.fullmatch(names[position])))
     return Parquet(table.rename_columns(names).select(order))
 
 

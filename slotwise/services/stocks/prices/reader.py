@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.services.stocks.prices.cells import Body, Column, Grid, Refusal, scalar
+from slotwise.services.stocks.prices.cells import BadFile, Column, DataRows, Grid, scalar
 from slotwise.services.stocks.prices.columns import roles, scale, words
-from slotwise.services.stocks.prices.containers import unpacked
+from slotwise.services.stocks.prices.containers import decompress
 from slotwise.services.stocks.prices.dates import read_dates
-from slotwise.services.stocks.prices.delimited import Delimited, readings
-from slotwise.services.stocks.prices.layout import Header, NoHeader, find_header
+from slotwise.services.stocks.prices.delimited import Delimited, candidate_grids
+from slotwise.services.stocks.prices.layout import Header, HeaderNotFound, find_header
 from slotwise.services.stocks.prices.numbers import read_numbers
 from slotwise.services.stocks.prices.options import ReadOptions
-from slotwise.services.stocks.prices.rows import check_last_cell, sift
+from slotwise.services.stocks.prices.rows import check_last_cell, read_row_by_row
 from slotwise.services.stocks.prices.tickers import read_tickers
 
 _CLOCK_WORDS = {"time", "zeit", "uhrzeit", "heure", "hora", "ora", "tijd", "tid", "aika"}
@@ -31,11 +31,11 @@ class Prices:
 
 def read_prices(data: bytes, name: str, label: str, options: ReadOptions) -> Prices:
     """Read a file, shown in errors as `name`. `label` is the ticker where the file names none."""
-    with _placed(name):
-        grids = _grids(unpacked(data), options.encoding)
+    with _with_location(name):
+        grids = _grids(decompress(data), options.encoding)
     parts = []
-    for grid, header in _headed(grids, name, options):
-        with _placed(name, grid):
+    for grid, header in _grids_with_header(grids, name, options):
+        with _with_location(name, grid):
             parts.append(_read(grid, header, label, options))
     table = pa.concat_tables([part.table for part in parts])
     if table["open"].null_count == len(table):
@@ -45,12 +45,12 @@ def read_prices(data: bytes, name: str, label: str, options: ReadOptions) -> Pri
 
 
 @contextmanager
-def _placed(name: str, grid: Grid | None = None) -> Iterator[None]:
+def _with_location(name: str, grid: Grid | None = None) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
-        place = f"{name}, {grid.title if grid else 'line'} {refusal.line}" if refusal.line else name
-        raise SlotwiseError(f"{place}: {refusal.cause}", refusal.remedy) from None
+    except BadFile as refusal:
+        location = f"{name}, {grid.title if grid else 'line'} {refusal.line}" if refusal.line else name
+        raise SlotwiseError(f"{location}: {refusal.cause}", refusal.remedy) from None
 
 
 def _grids(data: bytes, encoding: str) -> Sequence[Grid]:
@@ -62,25 +62,25 @@ def _grids(data: bytes, encoding: str) -> Sequence[Grid]:
         from slotwise.services.stocks.prices.parquet import read_parquet
 
         return [read_parquet(data)]
-    return readings(data, encoding)
+    return candidate_grids(data, encoding)
 
 
-def _headed(grids: Sequence[Grid], name: str, options: ReadOptions) -> list[tuple[Grid, Header]]:
-    """The one reading of a text that has a header, or all the sheets that have one."""
+def _grids_with_header(grids: Sequence[Grid], name: str, options: ReadOptions) -> list[tuple[Grid, Header]]:
+    """For a text file, the first separator that gives a header. For a workbook, every sheet that has one."""
     found, misses = [], []
     for grid in grids:
-        with _placed(name, grid):
+        with _with_location(name, grid):
             try:
                 found.append((grid, find_header(grid, options.columns)))
-            except NoHeader as miss:
+            except HeaderNotFound as miss:
                 misses.append((grid, miss))
         if found and grid.separator:
             break
     if not grids:
         raise SlotwiseError(f"{name}: the workbook has no visible sheet")
     if not found:
-        grid, nearest = max(misses, key=lambda miss: miss[1].likeness)
-        with _placed(name, grid):
+        grid, nearest = max(misses, key=lambda miss: miss[1].score)
+        with _with_location(name, grid):
             raise nearest
     for grid, header in found:
         if len(found) > 1 and header.ticker is None and not header.series[0].ticker:
@@ -93,36 +93,36 @@ def _headed(grids: Sequence[Grid], name: str, options: ReadOptions) -> list[tupl
 
 
 def _read(grid: Grid, header: Header, label: str, options: ReadOptions) -> Prices:
-    """Take whole columns at once. Where that meets anything odd, going by rows passes or places it."""
+    """Read whole columns at once. If that fails, read row by row, which skips notes and finds a fault's line."""
 
-    def columns(places: Sequence[int]) -> Body:
-        if body := grid.rectangle(header.last_line, len(header.names), places):
+    def columns(positions: Sequence[int]) -> DataRows:
+        if body := grid.read_columns(header.last_line, len(header.names), positions):
             return body
-        raise Refusal("the rows differ")
+        raise BadFile("the rows differ")
 
-    with suppress(Refusal):
+    with suppress(BadFile):
         return _convert(grid, header, columns, label, options)
-    return _convert(grid, header, lambda places: sift(grid, header, places), label, options)
+    return _convert(grid, header, lambda positions: read_row_by_row(grid, header, positions), label, options)
 
 
 def _convert(
-    grid: Grid, header: Header, fetch: Callable[[Sequence[int]], Body], label: str, options: ReadOptions
+    grid: Grid, header: Header, fetch: Callable[[Sequence[int]], DataRows], label: str, options: ReadOptions
 ) -> Prices:
     warnings: list[str] = []
-    body = fetch(header.places)
+    body = fetch(header.positions)
     rows, series = len(body.lines), header.series
     text = grid.data if isinstance(grid, Delimited) else None
     if text and text[-1:] not in b'\r\n"':
         check_last_cell(text, header, body, warnings.append)
 
-    def elsewhere() -> Column | None:
-        places = [
-            place
-            for place, name in enumerate(header.names)
-            if place not in header.places and name and not roles(name).keys() & {"date", "ticker"}
+    def other_columns() -> Column | None:
+        positions = [
+            position
+            for position, name in enumerate(header.names)
+            if position not in header.positions and name and not roles(name).keys() & {"date", "ticker"}
             if _CLOCK_WORDS.isdisjoint(words(name))
         ]
-        return fetch(places).column(*places) if places else None
+        return fetch(positions).column(*positions) if positions else None
 
     dates = read_dates(body.column(header.date), options.date_order, not text, warnings.append)
     empty = pa.nulls(rows, pa.string())
@@ -133,7 +133,7 @@ def _convert(
         Column(pa.concat_arrays(volume_cells), body.lines),
         max(map(scale, volume_names), default=1),
         options.decimal,
-        elsewhere,
+        other_columns,
         plain_csv=grid.separator == "," and text is not None and b'"' not in text,
     )
     if any(one.volume is None for one in series):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slotwise.common.text import count
-from slotwise.services.stocks.prices.cells import Body, Grid, Refusal, Row, shown
+from slotwise.services.stocks.prices.cells import BadFile, DataRows, Grid, Row, quote_cell
 from slotwise.services.stocks.prices.columns import roles, scale, words
 from slotwise.services.stocks.prices.dates import NOT_A_DATE, is_date, starts_like_date
 from slotwise.services.stocks.prices.delimited import DOWNLOAD_AGAIN, SEPARATORS, error_page
@@ -20,46 +20,46 @@ from slotwise.services.stocks.prices.layout import Header
 from slotwise.services.stocks.prices.numbers import is_number
 from slotwise.services.stocks.prices.words import CURRENCIES, NO_VALUE, SUMMARIES
 
-_ROWS_PER_CHUNK = 512  # Few, so that the rows die young and the garbage collector has little to walk.
+_ROWS_PER_CHUNK = 512  # Small chunks are freed early, which keeps garbage collection cheap.
 _ANY_SEPARATOR = re.compile(f"[{SEPARATORS} ]")
 _SPLIT_NUMBER = re.compile(r"(?:^|,)[^\d,]{0,3}\d+,\d")
 
 
-def sift(grid: Grid, header: Header, places: Sequence[int]) -> Body:
+def read_row_by_row(grid: Grid, header: Header, positions: Sequence[int]) -> DataRows:
     rows = _data_rows(grid, header)
     lines = array("q")
-    chunks: dict[int, list[pa.Array]] = {place: [] for place in places}
+    chunks: dict[int, list[pa.Array]] = {position: [] for position in positions}
     while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
         lines.extend([line for line, _ in chunk])
-        for place, arrays in chunks.items():
-            arrays.append(pa.array([cells[place] or None for _, cells in chunk], pa.string()))
+        for position, arrays in chunks.items():
+            arrays.append(pa.array([cells[position] or None for _, cells in chunk], pa.string()))
     if not lines:
-        raise Refusal("there is no row of prices below the header", line=header.last_line)
-    return Body({place: pa.concat_arrays(arrays) for place, arrays in chunks.items()}, lines)
+        raise BadFile("there is no row of prices below the header", line=header.last_line)
+    return DataRows({position: pa.concat_arrays(arrays) for position, arrays in chunks.items()}, lines)
 
 
-def check_last_cell(text: bytes, header: Header, body: Body, warn: Callable[[str], None]) -> None:
-    """Many whole files lack the last line end. So does one that was cut within its last field."""
-    place = len(header.names) - 1
-    if place not in body.columns or len(body.lines) < 3:
+def check_last_cell(text: bytes, header: Header, body: DataRows, warn: Callable[[str], None]) -> None:
+    """A file with no final line end may be complete, or cut within its last field. Look for signs of a cut."""
+    position = len(header.names) - 1
+    if position not in body.columns or len(body.lines) < 3:
         return
-    cells = body.columns[place]
+    cells = body.columns[position]
     before, last = (cell or "" for cell in cells[-2:].to_pylist())
     lengths = pc.binary_length(cells[:-1])
     if not text.endswith(last.encode()) or lengths.null_count or len(last) >= pc.min(lengths).as_py():
         return
-    cause = f"the file ends in {shown(last)} with no line end, so it may have been cut short"
-    is_year_cut = place == header.date and len(before) - len(last) > 1 and before[-4:].isdigit()
-    if place not in (header.ticker, header.date):
+    cause = f"the file ends in {quote_cell(last)} with no line end, so it may have been cut short"
+    is_year_cut = position == header.date and len(before) - len(last) > 1 and before[-4:].isdigit()
+    if position not in (header.ticker, header.date):
         warn(cause)
-    elif is_year_cut or (place == header.ticker and before.startswith(last)):
-        raise Refusal(cause, "Download it again, or end the line if it is whole.", body.lines[-1])
+    elif is_year_cut or (position == header.ticker and before.startswith(last)):
+        raise BadFile(cause, "Download it again, or end the line if it is whole.", body.lines[-1])
 
 
 def _data_rows(grid: Grid, header: Header) -> Iterator[Row]:
     date, width = header.date, len(header.names)
-    repeats = {_gist(cells) for _, cells in header.rows}
-    lengths = _Lengths(grid.separator, header)
+    repeats = {_normalized(cells) for _, cells in header.rows}
+    lengths = _RowLengths(grid.separator, header)
     dates: set[str] = set()
     note: Row | None = None
     previous: Row | None = None
@@ -84,9 +84,13 @@ def _data_rows(grid: Grid, header: Header) -> Iterator[Row]:
                 raise _not_data(note, header, "stands between rows of prices")
             lengths.exact |= len(cells) == width
             yield (previous := row)
-        elif (gist := _gist(cells)) and gist not in repeats and (previous or not _is_units(cells, header)):
+        elif (
+            (normalized := _normalized(cells))
+            and normalized not in repeats
+            and (previous or not _is_units(cells, header))
+        ):
             if page := error_page(cells[0].encode()):
-                raise Refusal(f"the prices break off into {page}", DOWNLOAD_AGAIN, line)
+                raise BadFile(f"the prices break off into {page}", DOWNLOAD_AGAIN, line)
             if _may_be_data(cells, header, previous[1] if previous else []):
                 if len(cells) != width and not lengths.fits(row):
                     raise lengths.refusal(row)
@@ -97,54 +101,54 @@ def _data_rows(grid: Grid, header: Header) -> Iterator[Row]:
     lengths.check_padding()
 
 
-class _Lengths:
+class _RowLengths:
     """Rows may end in spare separators, unless those may stand for a number that a comma has split."""
 
     def __init__(self, separator: str, header: Header) -> None:
-        self.separator, self.width, self.used = separator, len(header.names), header.places[-1] + 1
+        self.separator, self.width, self.used = separator, len(header.names), header.positions[-1] + 1
         self.exact = False
         self.seen: set[int] = set()
-        self.doubtful: dict[int, Row] = {}
+        self.ambiguous: dict[int, Row] = {}
 
     def fits(self, row: Row) -> bool:
         cells = row[1]
         if len(cells) < self.width or (self.separator and "".join(cells[self.width :]).strip()):
             return False
         self.seen.add(len(cells))
-        if self.separator == "," and len(cells) not in self.doubtful:
+        if self.separator == "," and len(cells) not in self.ambiguous:
             unquoted = (cell.replace(",", ".") for cell in cells[: self.used + 1])
             if _SPLIT_NUMBER.search(",".join(unquoted)):
-                self.doubtful[len(cells)] = row
+                self.ambiguous[len(cells)] = row
         return True
 
     def check_padding(self) -> None:
         shortest = self.width if self.exact else min(self.seen, default=0)
-        for length, row in self.doubtful.items():
+        for length, row in self.ambiguous.items():
             if length > shortest:
                 raise self.refusal(row)
 
-    def refusal(self, row: Row) -> Refusal:
+    def refusal(self, row: Row) -> BadFile:
         line, cells = row
         cause = f"the row has {count(len(cells), 'field')} and the header has {self.width}"
         if len(cells) < self.width:
-            return Refusal(
+            return BadFile(
                 f"{cause}, so it may have been cut short", "Download the file again, or mend the row.", line
             )
-        return Refusal(
+        return BadFile(
             f"{cause}: more fields than names",
             "Put quotes around values that hold the separator, such as numbers with a decimal comma.",
             line,
         )
 
 
-def _gist(cells: list[str]) -> tuple[str, ...]:
-    """What a row says, whatever its case and padding. Empty for a blank row or a ruled line."""
+def _normalized(cells: list[str]) -> tuple[str, ...]:
+    """A row's cells in lower case and without padding. A blank row or a ruled line gives an empty tuple."""
     if not any(map(str.isalnum, "".join(cells))):
         return ()
-    gist = [cell.strip().casefold() for cell in cells]
-    while not gist[-1]:
-        gist.pop()
-    return tuple(gist)
+    normalized = [cell.strip().casefold() for cell in cells]
+    while not normalized[-1]:
+        normalized.pop()
+    return tuple(normalized)
 
 
 def _is_units(cells: list[str], header: Header) -> bool:
@@ -155,7 +159,7 @@ def _is_units(cells: list[str], header: Header) -> bool:
 
 
 def _is_labelled(cells: list[str], date: str) -> bool:
-    """Whether the row starts like `PriceSource:`, or like `Total` with nothing else where the date belongs."""
+    """Whether the row starts like `Source:`, or like `Total` with nothing else where the date belongs."""
     label = next(filter(None, cells))
     return label.endswith(":") or (date in ("", label) and not SUMMARIES.isdisjoint(words(label)[:1]))
 
@@ -189,15 +193,15 @@ def _check_quotes(row: Row, separator: str, width: int) -> None:
     """Two stray quotes make one field of all the rows between them."""
     line, cells = row
     if separator and any("\n" in cell and cell.count(separator) >= width - 1 for cell in cells):
-        raise Refusal("a quote opens here and takes in the rows below", "Close or remove the quote.", line)
+        raise BadFile("a quote opens here and takes in the rows below", "Close or remove the quote.", line)
 
 
-def _not_data(row: Row, header: Header, what: str) -> Refusal:
+def _not_data(row: Row, header: Header, what: str) -> BadFile:
     line, cells = row
     if sum(bool(roles(cell.strip())) for cell in cells) >= 2 or words(cells[0]) == ["ticker"]:
-        return Refusal(
+        return BadFile(
             "another header starts here, unlike the first", "Keep each table in its own file.", line
         )
     date = cells[header.date].strip() if header.date < len(cells) else ""
-    problem = f"{shown(date)} is not a date" if date else "the date is missing"
-    return Refusal(f"{problem}, yet the line {what}", f"Mend or remove it. {NOT_A_DATE}", line)
+    problem = f"{quote_cell(date)} is not a date" if date else "the date is missing"
+    return BadFile(f"{problem}, yet the line {what}", f"Mend or remove it. {NOT_A_DATE}", line)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
-from slotwise.services.stocks.prices.cells import Refusal, Row, shown
+from slotwise.services.stocks.prices.cells import BadFile, Row, quote_cell
 from slotwise.services.stocks.prices.containers import check_size, damaged
 
 _BYTES_PER_CELL = 16
@@ -27,20 +27,20 @@ class Sheet:
             for number, values in enumerate(self.sheet.iter_rows(), 1):
                 yield number, [_text(value) for value in values]
 
-    def rectangle(self, after: int, width: int, places: Sequence[int]) -> None:
+    def read_columns(self, after: int, width: int, positions: Sequence[int]) -> None:
         return None
 
 
 def sheets(data: bytes) -> list[Sheet]:
-    """The sheets that a person who opens the workbook sees."""
+    """The workbook's visible sheets."""
     try:
         if data.startswith(b"PK"):
             _check_archive(zipfile.ZipFile(io.BytesIO(data)))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        return [Sheet(book.get_sheet_by_name(name), f"sheet {shown(name)}, row") for name in names]
+        return [Sheet(book.get_sheet_by_name(name), f"sheet {quote_cell(name)}, row") for name in names]
     except PasswordError:
-        raise Refusal("the workbook has a password", "Save a copy without one.") from None
+        raise BadFile("the workbook has a password", "Save a copy without one.") from None
     except (
         CalamineError,
         zipfile.BadZipFile,
@@ -55,7 +55,7 @@ def sheets(data: bytes) -> list[Sheet]:
 
 def _check_archive(archive: zipfile.ZipFile) -> None:
     if not {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
-        raise Refusal("this is a zip archive, not a workbook", "Unpack it, and give the files in it.")
+        raise BadFile("this is a zip archive, not a workbook", "Unpack it, and give the files in it.")
     check_size(sum(member.file_size for member in archive.infolist()))
     # The library sets aside memory for every cell, filled or not, up to each sheet's last row and column.
     cells = 0

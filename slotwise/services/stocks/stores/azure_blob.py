@@ -12,7 +12,7 @@ from prefect_azure import AzureBlobStorageContainer
 from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.azure.sign_in import credential
-from slotwise.services.stocks.stores.base import Listing, Missing, check_size, joined, missing
+from slotwise.services.stocks.stores.base import Listing, MissingFile, check_size, joined, missing
 
 # The SDK's own back-off starts at 15 s, so a mistyped account would take over a minute to report.
 _RETRIES: dict[str, Any] = {"initial_backoff": 1, "increment_base": 2, "random_jitter_range": 1}
@@ -60,7 +60,7 @@ class AzureBlob:
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
-            with suppress(Missing), self._errors(name):
+            with suppress(MissingFile), self._errors(name):
                 self._client.delete_blob(self._key(name))
 
     def _key(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""What every store answers. Names are relative to the store, with `/` between folders."""
+"""The interface of a file store. Names are relative to the store, with `/` between folders."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
@@ -7,12 +7,12 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.services.stocks.prices import MAX_BYTES
 
 
-class Missing(SlotwiseError):
+class MissingFile(SlotwiseError):
     """There is no such file."""
 
 
 class Listing(NamedTuple):
-    """What lies directly in a folder, by bare name."""
+    """The names of the files and subfolders directly in a folder."""
 
     files: list[str]
     folders: list[str]
@@ -38,8 +38,8 @@ def joined(*parts: str) -> str:
     return "/".join(filter(None, (part.strip("/") for part in parts)))
 
 
-def missing(where: str) -> Missing:
-    return Missing(f"{where}: there is no such file", "Check the ticker and --source.")
+def missing(where: str) -> MissingFile:
+    return MissingFile(f"{where}: there is no such file", "Check the ticker and --source.")
 
 
 def check_size(size: int, where: str) -> None:

@@ -27,7 +27,7 @@ class Folder:
         return cls(output_path(load_block(LocalFileSystem, name).basepath or "."))
 
     def where(self, name: str) -> str:
-        return os.fsencode(self.root / name).decode(errors="replace")  # A file's name need not be text.
+        return os.fsencode(self.root / name).decode(errors="replace")  # A name may not be valid UTF-8.
 
     def read(self, name: str) -> bytes:
         with self._errors(name, "read"), (self.root / name).open("rb") as file:
@@ -64,7 +64,7 @@ class Folder:
                 (self.root / name).unlink(missing_ok=True)
             folders.add((self.root / name).parent)
         for folder in folders - {self.root}:
-            with suppress(OSError):  # As in a bucket, a folder goes with its last file.
+            with suppress(OSError):  # As in a bucket, a folder is removed with its last file.
                 folder.rmdir()
 
     @contextmanager

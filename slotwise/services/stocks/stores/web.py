@@ -7,17 +7,17 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.services.stocks.runners import pause
 from slotwise.services.stocks.stores.base import check_size
+from slotwise.slots.stop import sleep_unless_stopped
 
 _ATTEMPTS = 4
 _LONGEST_WAIT = 60
-_LOST_FILES_THAT_MEAN_AN_OUTAGE = 8
+_FAILED_FILES_THAT_MEAN_AN_OUTAGE = 8
 
 
 class Web:
     def __init__(self) -> None:
-        self._lost_in_a_row = 0
+        self._consecutive_failures = 0
 
     def where(self, name: str) -> str:
         url = urlsplit(name)
@@ -25,23 +25,23 @@ class Web:
 
     def read(self, name: str) -> bytes:
         # In an outage, backing off for each of thousands of files would take hours.
-        attempts = 1 if self._lost_in_a_row >= _LOST_FILES_THAT_MEAN_AN_OUTAGE else _ATTEMPTS
+        attempts = 1 if self._consecutive_failures >= _FAILED_FILES_THAT_MEAN_AN_OUTAGE else _ATTEMPTS
         retrying = Retrying(
             retry=retry_if_exception(_is_transient),
             stop=stop_after_attempt(attempts),
             wait=_seconds_to_wait,
-            sleep=pause,
+            sleep=sleep_unless_stopped,
             reraise=True,
         )
         try:
             data = retrying(self._download, name)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            self._lost_in_a_row += _is_transient(error)
+            self._consecutive_failures += _is_transient(error)
             raise SlotwiseError(
                 f"{self.where(name)}: {_cause(error)}",
                 "Run it again later." if _is_transient(error) else "Check the ticker and the URL.",
             ) from None
-        self._lost_in_a_row = 0
+        self._consecutive_failures = 0
         return data
 
     def _download(self, url: str) -> bytes:

@@ -5,12 +5,12 @@ import re
 from slotwise.common.errors import UsageError
 from slotwise.compat.worker_folder import output_path
 from slotwise.services.stocks.places import SNOWFLAKE, WAREHOUSES, is_warehouse
-from slotwise.services.stocks.staging import Staging
+from slotwise.services.stocks.staging import StagingFolder
 from slotwise.services.stocks.stores.folder import Folder
-from slotwise.services.stocks.warehouses.upsert import Warehouse, name_parts
+from slotwise.services.stocks.warehouses.upsert import StockTables, name_parts
 
 
-def open_warehouse(place: str, table: str, stage: str | None, staging: Staging) -> Warehouse:
+def open_warehouse(place: str, table: str, stage: str | None, staging: StagingFolder) -> StockTables:
     """Check the options and load the block, before any price is read. It connects only to load."""
     parts = name_parts(table, "--table")
     if place.startswith(SNOWFLAKE):

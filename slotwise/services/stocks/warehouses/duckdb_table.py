@@ -6,8 +6,9 @@ from pathlib import Path
 
 import duckdb
 from filelock import FileLock
-from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from slotwise.common.duckdb_file import DatabaseLocked, open_duckdb
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.stocks.staging import Staged
 from slotwise.services.stocks.warehouses.upsert import (
@@ -40,18 +41,13 @@ class DuckDBTable:
             with staged.as_one_file() as csv, FileLock(f"{file}.lock"), _connect(file) as database:
                 return self._load(database, csv, staged)
         except (duckdb.Error, OSError) as error:
-            if _is_locked(error):
-                raise SlotwiseError(
-                    f"{self.file} is locked by another program: {_first_line(error)}",
-                    "Close that program's connection, and run this again.",
-                ) from None
+            cause = str(error).splitlines()[0]
             raise SlotwiseError(
-                f"{self.where} cannot be loaded: {_first_line(error)}", "Check --warehouse and --table."
+                f"{self.where} cannot be loaded: {cause}", "Check --warehouse and --table."
             ) from None
 
     def _load(self, database: duckdb.DuckDBPyConnection, csv: Path, staged: Staged) -> Loaded:
         table = quoted(self.table)
-        database.execute("SET enable_progress_bar = false")  # It would draw on standard output.
         database.begin()
         if len(self.table) > 1:
             database.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.table[:-1])}")
@@ -72,25 +68,11 @@ class DuckDBTable:
         return loaded
 
 
-def _is_locked(error: BaseException) -> bool:
-    return isinstance(error, duckdb.IOException) and "lock" in str(error).partition('"')[0].lower()
-
-
 @retry(
-    retry=retry_if_exception(_is_locked),
+    retry=retry_if_exception_type(DatabaseLocked),
     stop=stop_after_delay(_SECONDS_TO_WAIT_FOR_OTHER_PROGRAMS),
     wait=wait_fixed(0.2),
     reraise=True,
 )
 def _connect(file: Path) -> duckdb.DuckDBPyConnection:
-    if not file.exists() or not file.stat().st_size:
-        # Killed while it writes a new file's headers, DuckDB would leave a file that it cannot open.
-        draft = file.with_name(f"{file.name}.draft")
-        draft.unlink(missing_ok=True)
-        duckdb.connect(draft).close()
-        draft.replace(file)
-    return duckdb.connect(file)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).splitlines()[0]
+    return open_duckdb(file)

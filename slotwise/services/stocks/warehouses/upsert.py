@@ -27,7 +27,7 @@ class Loaded:
     kept: int
 
 
-class Warehouse(Protocol):
+class StockTables(Protocol):
     @property
     def where(self) -> str: ...
 
