@@ -53,7 +53,7 @@ def succeeded(result):
 
 
 def error_of(result, code=1):
-    """The command's last words."""
+    """The error message with which the command ended."""
     assert result.returncode == code, result.stderr
     assert "Traceback" not in result.stderr
     return re.split(r"^Error: ", result.stderr, flags=re.M)[1]

@@ -2,9 +2,10 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 from filelock import FileLock
 
 from slotwise.flows.stock_etl import stock_etl
@@ -56,23 +57,30 @@ def test_runs_on_several_threads_take_turns(slotwise):
     assert sorted(changes) == [0, 0, TICKERS * MONTHS]
 
 
+def has_open(process, suffix):
+    with suppress(psutil.Error):
+        return any(file.path.endswith(suffix) for file in psutil.Process(process.pid).open_files())
+
+
 def test_a_kill_during_the_load_leaves_the_old_table_or_the_new(slotwise):
     write_all_at(1)
     succeeded(slotwise(*COMMAND))
 
-    for price, delay in enumerate([0, 0.05, 0.15], 2):
+    # DuckDB has the first file open throughout the load, and the second from the commit on.
+    for price, suffix in enumerate([".duckdb", ".duckdb.wal"], 2):
         before = whole_tables_price()
         write_all_at(price)
         with running([BIN / "slotwise", *COMMAND], **QUIET) as run:
             with FileLock("stocks.duckdb.lock"):
                 wait_until(lambda runs=price: staged_files() == runs * TICKERS, "the run to stage")
-                time.sleep(0.5)
-            time.sleep(delay)
+            while run.poll() is None and not has_open(run, suffix):
+                pass  # The moment is too short for wait_until.
             run.kill()
+        assert run.returncode == -signal.SIGKILL or suffix.endswith(".wal")
         assert whole_tables_price() in (before, price)
 
     succeeded(slotwise(*COMMAND))
-    assert whole_tables_price() == 4
+    assert whole_tables_price() == 3
 
 
 def test_a_signal_stops_the_batches_and_loads_nothing(slotwise, site):
