@@ -1,11 +1,19 @@
 """slotwise's block types, and loading any saved block. Imports no vendor's SDK."""
 
 import re
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
-from pydantic import ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.jdbc import block_fields
@@ -14,8 +22,12 @@ B = TypeVar("B", bound=Block)
 
 _HTTP_PATH = re.compile(
     r"/?sql/(?:1\.0/(?:warehouses|endpoints)/(?P<warehouse>[\w-]+)"
-    r"|protocolv1/o/\d+/(?P<cluster>[\w-]+))/?(?:\?o=\d+)?"
+    r"|protocolv1/o/(?P<workspace>\d+)/(?P<cluster>[\w-]+))/?(?:\?[ow]=(?P<query>[\w-]+))?"
 )
+# These are the values of DATABRICKS_AUTH_TYPE in Databricks' own tools.
+AuthType = Literal[
+    "databricks-cli", "azure-cli", "azure-msi", "github-oidc", "azure-devops-oidc", "env-oidc", "file-oidc"
+]
 
 
 class DataFactory(Block):
@@ -40,19 +52,72 @@ class DataFactory(Block):
     )
 
 
-class DatabricksSql(Block):
-    """A Databricks SQL warehouse or all-purpose cluster, and a token or OAuth client for it."""
+class DatabricksSignIn(BaseModel):
+    """The fields of both Databricks blocks that say which workspace to reach, and how to sign in to it."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    host: str | None = Field(
+        default=None, description="The workspace's host name or URL. A profile has its own."
+    )
+    workspace_id: str | None = Field(
+        default=None, description="Only on a host that workspaces share: what follows ?o= in the URL."
+    )
+    token: SecretStr | None = Field(default=None, description="A personal access token.")
+    client_id: str | None = Field(
+        default=None, description="A service principal's id, or a user-assigned managed identity's."
+    )
+    client_secret: SecretStr | None = Field(default=None, description="That service principal's secret.")
+    tenant_id: str | None = Field(default=None, description="Only where the secret is Microsoft Entra ID's.")
+    profile: str | None = Field(
+        default=None, description="A profile in ~/.databrickscfg on the machine that runs the flow."
+    )
+    auth_type: AuthType | None = Field(
+        default=None, description="A way to sign in that needs no stored secret."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _workspace_id_from_url(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and (found := split_address(str(fields.get("host")))[1]):
+            return {**fields, "workspace_id": fields.get("workspace_id") or found}
+        return fields
+
+    @field_validator("host")
+    @classmethod
+    def _bare_host(cls, url: str | None) -> str | None:
+        host = split_address(url or "")[0].lower().removesuffix(":443")
+        if url and not re.fullmatch(r"[\w.-]+(:\d+)?", host):
+            raise ValueError("The host must be a name such as adb-123.4.azuredatabricks.net.")
+        return host or None
+
+    @model_validator(mode="after")
+    def _can_sign_in(self) -> Self:
+        if not (self.host or self.profile):
+            raise ValueError("It needs a host, or a profile that names one.")
+        if not (self.token or (self.client_id and self.client_secret) or self.profile or self.auth_type):
+            raise ValueError(
+                "It needs a token (PWD in a JDBC URL), an OAuth client id and secret, a profile or an auth type."
+            )
+        if self.auth_type in ("github-oidc", "azure-devops-oidc") and not (self.client_id or self.profile):
+            raise ValueError(f"{self.auth_type} needs a client id.")
+        return self
+
+
+class DatabricksWorkspace(DatabricksSignIn, Block):
+    """A Databricks workspace to run jobs in, reached through a CLI profile, a managed identity or OIDC."""
+
+    _block_type_name = "Databricks Workspace"
+    _block_type_slug = "databricks-workspace"
+
+
+class DatabricksSql(DatabricksSignIn, Block):
+    """A Databricks SQL warehouse or all-purpose cluster, and how to sign in to it."""
 
     _block_type_name = "Databricks SQL"
     _block_type_slug = "databricks-sql"
-    model_config = ConfigDict(hide_input_in_errors=True)
 
-    host: str = Field(description="The workspace's server hostname.")
     http_path: str = Field(description="The HTTP path in the compute's connection details.")
-    token: SecretStr | None = Field(default=None, description="A personal access token.")
-    client_id: str | None = Field(default=None, description="A service principal's id, for OAuth.")
-    client_secret: SecretStr | None = Field(default=None, description="That service principal's secret.")
-    tenant_id: str | None = Field(default=None, description="Only where the secret is Microsoft Entra ID's.")
     catalog: str | None = Field(default=None, description="The catalog that scripts start in.")
     schema_name: str | None = Field(default=None, description="The schema that scripts start in.")
 
@@ -73,14 +138,6 @@ class DatabricksSql(Block):
     def cluster_id(self) -> str | None:
         return (found := _HTTP_PATH.fullmatch(self.http_path)) and found["cluster"]
 
-    @field_validator("host")
-    @classmethod
-    def _bare_host(cls, host: str) -> str:
-        host = re.split(r"[/?]", host.strip().lower().removeprefix("https://"))[0].removesuffix(":443")
-        if not re.fullmatch(r"[\w.-]+(:\d+)?", host):
-            raise ValueError("The host must be a name such as adb-123.4.azuredatabricks.net.")
-        return host
-
     @field_validator("http_path")
     @classmethod
     def _known_path(cls, path: str) -> str:
@@ -91,10 +148,22 @@ class DatabricksSql(Block):
         return path.strip()
 
     @model_validator(mode="after")
-    def _can_sign_in(self) -> Self:
-        if not (self.token or (self.client_id and self.client_secret)):
-            raise ValueError("It needs a token (PWD in a JDBC URL), or an OAuth client id and secret.")
+    def _workspace_id_from_path(self) -> Self:
+        found = _HTTP_PATH.fullmatch(self.http_path)
+        # A cluster's path has a 0 where the host alone names the workspace.
+        if found and (given := found["query"] or found["workspace"]) not in (None, "0"):
+            self.workspace_id = self.workspace_id or given
         return self
+
+
+class MissingBlock(SlotwiseError):
+    """No block of that type and name has been saved."""
+
+
+def split_address(url: str) -> tuple[str, str | None]:
+    """The host of a Databricks URL as a browser shows it, and the workspace id in its `?o=` or `?w=`."""
+    found = re.search(r"[?&][ow]=([\w-]+)", url)
+    return re.split(r"[/?#]", re.sub(r"(?i)^https://", "", url.strip()))[0], found and found[1]
 
 
 def load_block(kind: type[B], name: str) -> B:
@@ -105,7 +174,7 @@ def load_block(kind: type[B], name: str) -> B:
         return cast(B, kind.load(name, _sync=True))  # type: ignore[call-arg]
     except (ValueError, RuntimeError) as error:
         if isinstance(error.__cause__, ObjectNotFound):
-            raise SlotwiseError(
+            raise MissingBlock(
                 f"There is no block {slug}/{name} on this Prefect server.",
                 "`prefect block ls` lists the saved blocks; the scripts in blocks/ save new ones.",
             ) from None

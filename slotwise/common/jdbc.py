@@ -23,7 +23,7 @@ _FIELDS = {
 
 def block_fields(url: str) -> dict[str, str]:
     """The fields of a DatabricksSql block that the URL gives."""
-    # No part of such a URL holds a space, so any is a wrapped line's, as is a backslash before one.
+    # Such a URL holds no white space. Any that is there comes from a wrapped line, as does a backslash before it.
     found = _URL.fullmatch(re.sub(r"\\?\s+|\ufeff", "", url).strip("'\"`"))
     if not found:
         raise UsageError(

@@ -20,10 +20,14 @@ class PipelineRun(Job):
     pipeline: str = ""
     recursive: bool = False
     turned_away: bool = False
+    # How many more reads show the run as Queued, and as Canceling once it has been cancelled.
+    queued_reads: int = 0
+    canceling_reads: int = 0
 
 
 def stamp(seconds):
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+    """Data Factory writes up to seven digits of a second."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}1Z"
 
 
 class Factory(Cloud):
@@ -46,6 +50,10 @@ class Factory(Cloud):
         # How many of the next runs fail at once, as when the pipeline's queue is full.
         self.turn_away = 0
         self.lists_parameters = True
+        # Recordings show a run taking its id from the request's. Microsoft does not promise that.
+        self.uses_request_id = True
+        # How many reads show each new run as Queued, and as Canceling.
+        self.passing_reads = 0
         self.message = "Operation on target Copy failed"
         self.runs = {}
         self._unfinished = []
@@ -96,7 +104,9 @@ class Factory(Cloud):
         self.pipeline(request, name)
         if request.data and request.headers["Content-Type"] != "application/json":
             raise self.error(415, "UnsupportedMediaType", "Send JSON.")
-        run = self.add_job(str(uuid.uuid4()), request.json, PipelineRun, pipeline=name.lower())
+        run_id = request.headers["x-ms-client-request-id"] if self.uses_request_id else str(uuid.uuid4())
+        run = self.add_job(run_id, request.json, PipelineRun, pipeline=name.lower())
+        run.queued_reads = run.canceling_reads = self.passing_reads
         self.runs[run.id] = run
         self._unfinished.append(run)
         if self.turn_away:
@@ -109,29 +119,37 @@ class Factory(Cloud):
         if run_id not in self.runs:
             raise self.error(404, "NotFound", f"Run {run_id} was not found.")
         run = self.runs[run_id]
-        status, message = (
-            self.status(run),
-            run.error if run.turned_away else self.message,
-        )
+        status, message = self.status(run), run.error if run.turned_away else self.message
+        if run.cancelled and run.canceling_reads:
+            status, run.canceling_reads = "Canceling", run.canceling_reads - 1
+        elif run.queued_reads and not run.cancelled:
+            status, run.queued_reads = "Queued", run.queued_reads - 1
+        ended = status in ("Succeeded", "Failed", "Cancelled")
         return {
             "runId": run.id,
+            "debugRunId": None,
             "runGroupId": run.id,
             "pipelineName": run.pipeline,
             "parameters": {k: v if isinstance(v, str) else json.dumps(v) for k, v in run.parameters.items()},
             "invokedBy": {"name": "Manual", "invokedByType": "Manual"},
             "runStart": stamp(run.start),
             "lastUpdated": stamp(self.updated(run)),
-            "durationInMs": None if status == "InProgress" else round(run.seconds * 1000),
+            "runEnd": stamp(run.end) if ended else None,
+            "durationInMs": round(run.seconds * 1000) if ended else None,
             "status": status,
-            "message": message if status == "Failed" else "",
+            "message": message if status == "Failed" else None if status == "Queued" else "",
+            "annotations": [],
+            "runDimension": {},
+            "isLatest": True,
         }
 
     @route("POST", FACTORY + "/pipelineruns/([^/]+)/cancel", "cancel")
     def cancel(self, request, run_id):
-        if self.read_run(request, run_id)["status"] != "InProgress":
+        if self.read_run(request, run_id)["runEnd"]:
             raise self.error(400, "PipelineRunNotRunning", "The run is not running.")
         self.runs[run_id].recursive = request.query.get("isRecursive") == "true"
         self.runs[run_id].cancel()
+        return b""
 
     @route("POST", FACTORY + "/queryPipelineRuns", "list")
     def query(self, request):
@@ -168,8 +186,8 @@ class Factory(Cloud):
 
     def page(self, body, rows, render):
         start = int(body.get("continuationToken") or 0)
-        more = str(start + PAGE) if start + PAGE < len(rows) else None
-        return {"value": [render(row) for row in rows[start : start + PAGE]], "continuationToken": more}
+        more = {"continuationToken": str(start + PAGE)} if start + PAGE < len(rows) else {}
+        return {"value": [render(row) for row in rows[start : start + PAGE]], **more}
 
     def status(self, run):
         return (

@@ -2,25 +2,30 @@
 
 import base64
 import itertools
+import time
 import uuid
 from dataclasses import dataclass, field
+from urllib.parse import parse_qsl
 
 from tests.support.cloud import Cloud, Job, Reply, route
 
 TOKEN, CLIENT_ID, SECRET = "made-up-token", "made-up-client", "made-up-client-secret"
+# What a CI system proves a job's identity with, and what a machine shows to its identity endpoint.
+ID_TOKEN, MACHINE_SECRET = "made-up-id-token", "made-up-machine-secret"
+AZURE_DATABRICKS = "2ff814a6-3304-4ab8-85cb-cd0e6f879c1d"
 JOBS = "/api/2.2/jobs"
 PAGE = 100
 
 
 @dataclass
 class Run:
-    """`tries` holds the first execution and each repair. All tasks but the last succeed at the first."""
+    """`attempts` holds the first execution and each repair. Only the last task ever fails."""
 
     id: int
     job_id: int
     tasks: list
     body: dict
-    tries: list = field(default_factory=list)
+    attempts: list = field(default_factory=list)
     repair_requests: list = field(default_factory=list)
     # Replaces the state fields of the ended run.
     ending: dict | None = None
@@ -34,8 +39,9 @@ class Workspace(Cloud):
         self.tokens.add(TOKEN)
         self.token_seconds = 3600
         declared = [{"name": name, "default": ""} for name in ("name", "seconds", "fail", "day")]
+        notebook = [{"task_key": "model", "notebook_task": {"notebook_path": "/Shared/model"}}]
         self.definitions = {
-            11: {"name": "nightly", "max_concurrent_runs": 1000, "parameters": declared},
+            11: {"name": "nightly", "max_concurrent_runs": 1000, "parameters": declared, "tasks": notebook},
             12: {"name": "serial", "parameters": declared},
             13: {"name": "twin"},
             14: {"name": "Twin"},
@@ -44,6 +50,10 @@ class Workspace(Cloud):
         self.runs = {}
         self.ending = None
         self.stale_reads = 0
+        # With an id, the host is shared by several workspaces, and each request must name this one.
+        self.shared_host_id = None
+        # The client id of each sign-in that used no secret, or None where it gave none.
+        self.identities = []
         self._by_token = {}
         self._ids = itertools.count(1000)
 
@@ -56,12 +66,32 @@ class Workspace(Cloud):
     def error(self, status, code, message, headers=None):
         return Reply(status, {"error_code": code, "message": message}, headers)
 
+    def answer(self, method, target, headers, data):
+        if target.startswith("/api/"):
+            if headers.get("Authorization", "").removeprefix("Bearer ") not in self.tokens:
+                with self.lock:
+                    self.calls["refused"] += 1
+                return self.error(403, 403, "Invalid access token.")
+            if self.shared_host_id not in (None, headers.get("X-Databricks-Workspace-Id")):
+                return self.error(400, "BAD_REQUEST", "The request names no workspace of this host.")
+        return super().answer(method, target, headers, data)
+
+    def issue_token(self):
+        self.tokens.add(token := uuid.uuid4().hex)
+        return token
+
     @route("GET", "/.well-known/databricks-config", "discovery", public=True)
     def metadata(self, request):
+        if self.shared_host_id:
+            return {"oidc_endpoint": f"{self.url}/oidc/accounts/{{account_id}}", "account_id": "account"}
         return {"oidc_endpoint": f"{self.url}/oidc", "workspace_id": "1"}
 
-    @route("GET", "/oidc/.well-known/oauth-authorization-server", "discovery", public=True)
-    def discovery(self, request):
+    @route(
+        "GET", "/oidc(/accounts/account|)/.well-known/oauth-authorization-server", "discovery", public=True
+    )
+    def discovery(self, request, account):
+        if bool(account) != bool(self.shared_host_id):
+            raise self.error(404, "NOT_FOUND", "A shared host signs in through its account.")
         return {
             "authorization_endpoint": f"{self.url}/oidc/v1/authorize",
             "token_endpoint": f"{self.url}/oidc/v1/token",
@@ -69,13 +99,41 @@ class Workspace(Cloud):
 
     @route("POST", "/oidc/v1/token", "token", public=True)
     def token(self, request):
-        if (
+        form = dict(parse_qsl(request.data.decode()))
+        if form["grant_type"] == "urn:ietf:params:oauth:grant-type:token-exchange":
+            if form["subject_token"] != ID_TOKEN:
+                raise Reply(
+                    400, {"error": "invalid_grant", "error_description": "No federation policy matches."}
+                )
+            self.identities.append(form.get("client_id"))
+        elif (
             request.headers["Authorization"]
             != "Basic " + base64.b64encode(f"{CLIENT_ID}:{SECRET}".encode()).decode()
         ):
             raise Reply(401, {"error": "invalid_client", "error_description": "Client authentication failed"})
-        self.tokens.add(token := uuid.uuid4().hex)
-        return {"access_token": token, "token_type": "Bearer", "expires_in": self.token_seconds}
+        return {"access_token": self.issue_token(), "token_type": "Bearer", "expires_in": self.token_seconds}
+
+    @route("GET", "/github/id-token", "id token", public=True)
+    def github_id_token(self, request):
+        if request.headers["Authorization"] != f"Bearer {MACHINE_SECRET}":
+            raise Reply(401)
+        return {"value": ID_TOKEN}
+
+    @route("POST", "/devops/.*/oidctoken", "id token", public=True)
+    def azure_devops_id_token(self, request):
+        return {"oidcToken": self.github_id_token(request)["value"]}
+
+    @route("GET", "/azure/identity", "token", public=True)
+    def managed_identity_token(self, request):
+        """The endpoint that App Service and Container Apps name in IDENTITY_ENDPOINT."""
+        if (request.headers["X-IDENTITY-HEADER"], request.query["resource"]) != (
+            MACHINE_SECRET,
+            AZURE_DATABRICKS,
+        ):
+            raise Reply(400, {"statusCode": 400, "message": "Unable to load the proper Managed Identity."})
+        self.identities.append(request.query.get("client_id"))
+        expiry = str(int(time.time() + self.token_seconds))
+        return {"access_token": self.issue_token(), "token_type": "Bearer", "expires_on": expiry}
 
     @route("GET", JOBS + "/list", "definition")
     def list_jobs(self, request):
@@ -108,7 +166,7 @@ class Workspace(Cloud):
             )
         if token not in self._by_token:
             run = Run(next(self._ids), job_id, tasks, body, ending=self.ending)
-            run.tries.append(self.add_job(str(run.id), parameters))
+            run.attempts.append(self.add_job(str(run.id), parameters))
             self.runs[run.id] = self._by_token[token] = run
         return {"run_id": self._by_token[token].id}
 
@@ -116,50 +174,52 @@ class Workspace(Cloud):
     def repair(self, request):
         body = request.json
         run = self.existing(self.runs, body["run_id"], "Run")
-        if run.tries[-1].active:
+        if run.attempts[-1].active:
             raise self.error(400, "INVALID_STATE", "The run is still active.")
-        if body.get("latest_repair_id") != (len(run.tries) - 1 or None):
+        if body.get("latest_repair_id") != (len(run.attempts) - 1 or None):
             raise self.error(400, "INVALID_PARAMETER_VALUE", "latest_repair_id is not the latest repair's.")
         run.repair_requests.append(body)
-        parameters = body.get("job_parameters", {}) if run.job_id else run.tries[0].parameters
-        run.tries.append(self.add_job(str(run.id), parameters))
+        parameters = body.get("job_parameters", {}) if run.job_id else run.attempts[0].parameters
+        run.attempts.append(self.add_job(str(run.id), parameters))
         run.stale_reads, run.ending = self.stale_reads, None
-        return {"repair_id": len(run.tries) - 1}
+        return {"repair_id": len(run.attempts) - 1}
 
     @route("POST", JOBS + "/runs/cancel", "cancel")
     def cancel_run(self, request):
-        self.existing(self.runs, request.json["run_id"], "Run").tries[-1].cancel()
+        self.existing(self.runs, request.json["run_id"], "Run").attempts[-1].cancel()
 
     @route("GET", JOBS + "/runs/list", "list")
     def list_runs(self, request):
         job_id, start = int(request.query.get("job_id", 0)), int(request.query.get("page_token", 0))
-        found = [run for run in self.runs.values() if run.tries[-1].active and run.job_id == job_id]
+        found = [run for run in self.runs.values() if run.attempts[-1].active and run.job_id == job_id]
         more = {"next_page_token": str(start + 25)} if start + 25 < len(found) else {}
         return {
-            "runs": [{"run_id": run.id, **states(run.tries[-1])} for run in found[start : start + 25]],
+            "runs": [{"run_id": run.id, **states(run.attempts[-1])} for run in found[start : start + 25]],
             **more,
         }
 
     @route("GET", JOBS + "/runs/get", "read")
     def get_run(self, request):
-        run = self.existing(self.runs, int(request.query["run_id"]), "Run")
-        tries = run.tries[:-1] if run.stale_reads else run.tries
+        if (run_id := int(request.query["run_id"])) not in self.runs:
+            raise self.error(400, "INVALID_PARAMETER_VALUE", f"Run: {run_id} in job: 11 doesn't exist")
+        run = self.runs[run_id]
+        shown = run.attempts[:-1] if run.stale_reads else run.attempts
         run.stale_reads = max(0, run.stale_reads - 1)
-        passed = states(Job("", {}, 0, start=tries[0].start))
+        passed = states(Job("", {}, 0, start=shown[0].start))
         attempts = [(key, 0, passed) for key in run.tasks[:-1]]
-        attempts += [(run.tasks[-1], number, states(each)) for number, each in enumerate(tries)]
+        attempts += [(run.tasks[-1], number, states(each)) for number, each in enumerate(shown)]
         tasks = [
             {"task_key": key, "attempt_number": number, "run_id": run.id * 1000 + place, **state}
             for place, (key, number, state) in enumerate(attempts)
         ]
         history = [
-            {"type": "REPAIR" if n else "ORIGINAL", "id": n, **states(each)} for n, each in enumerate(tries)
+            {"type": "REPAIR" if n else "ORIGINAL", "id": n, **states(each)} for n, each in enumerate(shown)
         ]
         start = int(request.query.get("page_token", 0))
         return {
             "run_id": run.id,
             "run_page_url": f"{self.url}/jobs/{run.job_id}/runs/{run.id}",
-            **states(tries[-1]),
+            **states(shown[-1]),
             **(run.ending or {}),
             "tasks": tasks[start : start + PAGE],
             **({"next_page_token": str(start + PAGE)} if start + PAGE < len(tasks) else {}),
@@ -177,13 +237,13 @@ class Workspace(Cloud):
             raise self.error(400, "INVALID_PARAMETER_VALUE", "Retrieve the output of each task's own run.")
         run = self.runs[run_id]
         attempt = place - len(run.tasks) + 1
-        if attempt >= 0 and (error := run.tries[attempt].error):
+        if attempt >= 0 and (error := run.attempts[attempt].error):
             return {
                 "error": f"ValueError: {error}",
                 "error_trace": "\x1b[0;31mFile <command-1>, line 3\x1b[0m",
             }
         key = run.tasks[min(place, len(run.tasks) - 1)]
-        return {"notebook_output": {"result": f"{key} of {run.tries[0].name}", "truncated": False}}
+        return {"notebook_output": {"result": f"{key} of {run.attempts[0].name}", "truncated": False}}
 
     def existing(self, things, key, noun):
         if key not in things:

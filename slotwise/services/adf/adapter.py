@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,9 +14,11 @@ from urllib.parse import quote
 
 from slotwise.blocks import DataFactory, load_block
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
+from slotwise.compat.azure_errors import mentions_activity, mentions_full_queue
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, ReplyLost, Status
-from slotwise.services.adf.client import QUEUE_FULL, FactoryClient
+from slotwise.services.adf.client import FactoryClient
 
 MARKER = "slotwise_key"
 ACTIVE = ["Queued", "InProgress", "Canceling"]
@@ -29,9 +32,10 @@ TYPES: dict[str, list[type]] = {
 }
 STUDIOS = {"usgovcloudapi.net": "adf.azure.us", "chinacloudapi.cn": "adf.azure.cn"}
 HISTORY = timedelta(days=45)
+# How far the factory's clock is assumed to be from ours, until a reply tells.
 SKEW = timedelta(minutes=15)
 
-# The SDK's models are mappings too, under the API's own names. That view skips their slow parsing.
+# The SDK's models are also mappings under the API's own names. Reading them so avoids their slow parsing.
 Json = Mapping[str, Any]
 
 
@@ -43,8 +47,8 @@ class AdfAdapter(Adapter):
         self._block, self._name = block, pipeline
         self._factory, self._place = FactoryClient(block), (block.resource_group, block.factory_name)
         self._types: dict[str, str] = {}
-        self._marked: bool | None = None
-        # The factory's clock minus ours, or a cautious guess at it.
+        self._has_marker: bool | None = None
+        # The factory's clock minus ours.
         self._clock_offset = -SKEW
         self.address = {"factory": factory, "pipeline": pipeline}
         self.listing_lag = float(os.environ.get("SLOTWISE_LISTING_LAG", 120))
@@ -53,7 +57,7 @@ class AdfAdapter(Adapter):
         try:
             with self._factory.client() as client:
                 found: Any = client.pipelines.get(
-                    *self._place, self._name, raw_response_hook=self._note_clock
+                    *self._place, self._name, raw_response_hook=self._read_clock
                 )
         except NotFound as error:
             raise self._not_found(error) from None
@@ -62,38 +66,47 @@ class AdfAdapter(Adapter):
         self.target = f"pipeline {self._name} of {self._block.factory_name}"
         declared = found["properties"].get("parameters") or {}
         self._types = {name: spec.get("type", "string").lower() for name, spec in declared.items()}
-        self._marked = self._types.pop(MARKER, None) == "string"
+        self._has_marker = self._types.pop(MARKER, None) == "string"
         self.parameter_names = list(self._types)
-        if (own := found["properties"].get("concurrency")) and own < concurrency:
+        if (limit := found["properties"].get("concurrency")) and limit < concurrency:
             logger().warning(
-                "The pipeline's own concurrency is %d, so further runs will wait in its queue.", own
+                "The pipeline's own concurrency is %d, so further runs will wait in its queue.", limit
             )
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        # An empty value is no number or list, so it leaves the pipeline's default in place.
+        # An empty value cannot be a number or a list, so the pipeline's default is used for it.
         given = {
             name: value for name, value in parameters.items() if value != "" or self._types[name] not in TYPES
         }
         return {name: _typed(name, self._types[name], value) for name, value in given.items()}
 
     def start(self, attempt: Attempt) -> str:
-        body = {**attempt.parameters, **({MARKER: attempt.key} if self._marked else {})}
+        body = {**attempt.parameters, **({MARKER: attempt.key} if self._has_marker else {})}
         with self._factory.client() as client:
             # An empty map would go out as text/plain.
-            return client.pipelines.create_run(*self._place, self._name, parameters=body or None).run_id
+            reply = client.pipelines.create_run(
+                *self._place, self._name, parameters=body or None, request_id=_request_id(attempt)
+            )
+        if not reply.run_id:
+            raise ReplyLost("Data Factory's reply held no run id.")
+        return reply.run_id
 
     def find(self, attempt: Attempt) -> list[str]:
-        if self._marked is None:
+        # Data Factory has been seen to use the request's id as the run's. That is not documented, so a
+        # miss proves nothing, and the listing is searched too.
+        with suppress(NotFound, Rejected):
+            return [self._read(_request_id(attempt))["runId"]]
+        if self._has_marker is None:
             self.check(1)
-        # The offset comes from a header that is cut to whole seconds, so this errs early.
+        # The offset comes from a header in whole seconds, so this is up to a second early, and never late.
         earliest = attempt.since + self._clock_offset
         listed = self._runs(earliest - timedelta(minutes=1))
-        if not self._marked:
-            return self._guess(listed, attempt, earliest)
+        if not self._has_marker:
+            return self._match_by_parameters(listed, attempt, earliest)
         ours = [
             run
-            for run in self._whole(listed, {MARKER: attempt.key}, earliest)
-            if _echoed(run).get(MARKER) == attempt.key
+            for run in self._with_parameters(listed, {MARKER: attempt.key}, earliest)
+            if _parameters_of(run).get(MARKER) == attempt.key
         ]
         # A rerun from the portal keeps the marker. Ours is the first of its group.
         firsts = [run for run in ours if run.get("runGroupId") == run["runId"]]
@@ -101,10 +114,10 @@ class AdfAdapter(Adapter):
 
     def status(self, run_id: str) -> Status:
         status = _status(self._read(run_id))
-        # An activity's own error can speak of throttling too. Such a run has done work.
-        no_activity_failed = status.phase == Phase.FAILED and "Operation on target" not in status.message
-        if no_activity_failed and QUEUE_FULL.search(status.message) and not any(self._activities(run_id)):
-            return Status(Phase.NOT_STARTED, "turned away by a full queue", status.message)
+        # An activity's own error can mention throttling too, but such a run has done work.
+        no_activity_failed = status.phase == Phase.FAILED and not mentions_activity(status.message)
+        if no_activity_failed and mentions_full_queue(status.message) and not any(self._activities(run_id)):
+            return Status(Phase.NOT_STARTED, "rejected by a full queue", status.message)
         return status
 
     def cancel(self, run_id: str) -> None:
@@ -114,8 +127,8 @@ class AdfAdapter(Adapter):
         except NotFound as error:
             # A new run may not be known everywhere yet.
             raise ReplyLost(error.message) from None
-        except SlotwiseError as error:
-            if "PipelineRunNotRunning" not in error.message:
+        except Rejected as error:
+            if error.code != "PipelineRunNotRunning":
                 raise
 
     def active(self) -> Mapping[str, Status]:
@@ -143,27 +156,29 @@ class AdfAdapter(Adapter):
                 lines.append(f"Activity {activity.get('activityName')} failed with code {code}: {message}")
         return "\n  ".join(islice(dict.fromkeys(lines), 10))
 
-    def _guess(self, listed: Iterator[Json], attempt: Attempt, earliest: datetime) -> list[str]:
+    def _match_by_parameters(self, listed: Iterator[Json], attempt: Attempt, earliest: datetime) -> list[str]:
         wanted = {name: value for name, value in attempt.parameters.items() if value not in (None, "")}
         runs = [
             run
-            for run in self._whole(listed, wanted, earliest)
-            if _could_be(run, attempt.parameters, earliest)
+            for run in self._with_parameters(listed, wanted, earliest)
+            if _could_match(run, attempt.parameters, earliest)
         ]
         for run in runs:
             late = run.get("runStart") and datetime.fromisoformat(run["runStart"]) > earliest + 2 * SKEW
-            if late or not wanted.keys() <= _echoed(run).keys():
+            if late or not wanted.keys() <= _parameters_of(run).keys():
                 raise OutcomeUnknown(
                     f"The reply to a start was lost, and it may be one of {', '.join(run['runId'] for run in runs)}.",
                     f"Nothing was started again. Declare the parameter {MARKER} to leave no such doubt.",
                 )
         return [run["runId"] for run in runs]
 
-    def _whole(self, listed: Iterator[Json], wanted: Parameters, earliest: datetime) -> Iterator[Json]:
+    def _with_parameters(
+        self, listed: Iterator[Json], wanted: Parameters, earliest: datetime
+    ) -> Iterator[Json]:
         """A listing may leave parameters out. Where that matters, the run is read on its own."""
         for run in listed:
-            partial = not wanted.keys() <= _echoed(run).keys()
-            yield self._read(run["runId"]) if partial and _could_be(run, wanted, earliest) else run
+            partial = not wanted.keys() <= _parameters_of(run).keys()
+            yield self._read(run["runId"]) if partial and _could_match(run, wanted, earliest) else run
 
     def _read(self, run_id: str) -> Json:
         with self._factory.client() as client:
@@ -195,7 +210,7 @@ class AdfAdapter(Adapter):
                 return
             body["continuationToken"] = page["continuationToken"]
 
-    def _note_clock(self, reply: Any) -> None:
+    def _read_clock(self, reply: Any) -> None:
         if date := reply.http_response.headers.get("Date"):
             self._clock_offset = parsedate_to_datetime(date) - datetime.now(UTC)
 
@@ -211,6 +226,10 @@ class AdfAdapter(Adapter):
             f"There is no pipeline {self._name!r} in {self._block.factory_name}. {error.message}",
             f"{remedy} Only published pipelines can run.",
         )
+
+
+def _request_id(attempt: Attempt) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, attempt.key))
 
 
 def _status(run: Json) -> Status:
@@ -237,21 +256,21 @@ def _typed(name: str, kind: str, value: object) -> object:
     return parsed
 
 
-def _could_be(run: Json, parameters: Parameters, earliest: datetime) -> bool:
-    """Started by a request, no earlier than the attempt, and with no parameter that differs."""
+def _could_match(run: Json, parameters: Parameters, earliest: datetime) -> bool:
+    """Whether the run was started through the API, no earlier than the attempt, with no parameter that differs."""
     if ((run.get("invokedBy") or {}).get("invokedByType") or "").endswith(("Trigger", "PipelineActivity")):
         return False
     if run.get("runStart") and datetime.fromisoformat(run["runStart"]) < earliest:
         return False
-    echoed = _echoed(run)
-    return all(_echoes(str(echoed[name]), value) for name, value in parameters.items() if name in echoed)
+    shown = _parameters_of(run)
+    return all(_is_same_value(str(shown[name]), value) for name, value in parameters.items() if name in shown)
 
 
-def _echoed(run: Json) -> Json:
+def _parameters_of(run: Json) -> Json:
     return run.get("parameters") or {}
 
 
-def _echoes(text: str, value: object) -> bool:
+def _is_same_value(text: str, value: object) -> bool:
     """A run gives its parameters back as text: a list as JSON, a flag in either letter case."""
     if isinstance(value, str):
         return text == value

@@ -1,6 +1,6 @@
 """A Data Factory's client, which sends each request once and raises the loop's errors."""
 
-import re
+import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,14 +17,14 @@ from azure.mgmt.datafactory import DataFactoryManagementClient
 
 from slotwise.blocks import DataFactory
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.http import never_sent
+from slotwise.common.http import never_sent, rejected
+from slotwise.compat.azure_errors import mentions_full_queue
 from slotwise.runs.options import MOST_SLOTS
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.azure.sign_in import credential, sign_in_error
 
+NETWORK = "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
 ROLE = "Give the identity the Data Factory Contributor role on the factory."
-# Microsoft does not say whether a full queue is an HTTP error or a failed run, so both are recognised.
-QUEUE_FULL = re.compile(r"throttl|queue.{0,40}(full|limit|exceed)|(max|limit|too many).{0,40}queued", re.I)
 # The SDK would resend createRun after a 5xx, and so start a second run. The loop does all retrying.
 HTTP: dict[str, Any] = {"retry_total": 0, "connection_timeout": 15, "read_timeout": 60}
 
@@ -52,6 +52,9 @@ class FactoryClient:
             raise sign_in_error(error) from None
         except AzureError as error:
             raise _translated(error) from None
+        except (json.JSONDecodeError, OSError) as error:
+            # The SDK lets these through, as for a proxy's page or a file of certificates that is missing.
+            raise ReplyLost(f"No usable reply came from Data Factory: {error}", NETWORK) from None
 
     def _build(self) -> DataFactoryManagementClient:
         block = self._block
@@ -73,18 +76,18 @@ class FactoryClient:
 def _translated(error: AzureError) -> SlotwiseError:
     # The SDK's own ServiceRequestError also covers failures that come after the request was sent.
     if never_sent(error.inner_exception):
-        return Unreachable(
-            f"Azure cannot be reached: {error}", "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
-        )
+        return Unreachable(f"Azure cannot be reached: {error}", NETWORK)
     if not (isinstance(error, HttpResponseError) and error.response and error.status_code):
         return ReplyLost(f"No whole reply came from Data Factory: {error}")
-    code = error.status_code
-    detail = f"{error.error.code}: {error.error.message}" if error.error else error.reason
-    message = f"Data Factory answered {code} {detail}"
-    if code == 404:
+    status = error.status_code
+    code, text = (
+        (error.error.code or "", error.error.message or "") if error.error else (str(error.reason), "")
+    )
+    message = f"Data Factory answered {status} {code}: {text}".removesuffix(": ")
+    if status == 404:
         return NotFound(message)
-    if code == 408 or not 400 <= code < 500:
+    if status == 408 or not 400 <= status < 500:
         return ReplyLost(message)
-    if code == 429 or QUEUE_FULL.search(message):
+    if status == 429 or mentions_full_queue(f"{code}: {text}"):
         return Busy(message).after(error.response.headers.get("Retry-After"))  # type: ignore[attr-defined]
-    return SlotwiseError(message, ROLE if code == 403 else "")
+    return rejected(message, ROLE if status == 403 else "", status=status, code=code, text=text)

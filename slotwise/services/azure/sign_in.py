@@ -1,18 +1,16 @@
 """Signing in to Azure, with a service principal's secret or with the machine's own identity."""
 
-import re
 from typing import Any
 
 from azure.core.exceptions import ClientAuthenticationError
-from azure.identity import ClientSecretCredential, DefaultAzureCredential
+from azure.identity import ClientSecretCredential, DefaultAzureCredential, ManagedIdentityCredential
 from pydantic import SecretStr
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.compat.azure_errors import is_wrong_identity
 from slotwise.service import Unreachable
 
 REMEDY = "Check the block's tenant, client id and secret."
-# Entra's codes for an unknown tenant or client, a disabled client, and a wrong or expired secret.
-_WRONG_IDENTITY = re.compile(r"AADSTS(90002|900023|700016|7000112|7000215|7000222)\b")
 
 
 def credential(
@@ -34,7 +32,12 @@ def credential(
         raise SlotwiseError(f"The block cannot sign in: {error}", REMEDY) from None
 
 
+def managed_identity(client_id: str | None) -> ManagedIdentityCredential:
+    """The machine's managed identity and no other credential. `client_id` picks a user-assigned one."""
+    return ManagedIdentityCredential(client_id=client_id)
+
+
 def sign_in_error(error: ClientAuthenticationError) -> SlotwiseError:
-    """No request ran without a token. Only a wrong id or secret is permanent, so the rest are worth a retry."""
-    kind = SlotwiseError if _WRONG_IDENTITY.search(error.message) else Unreachable
+    """A wrong id or secret is permanent. After any other failure nothing was sent, so the request can be retried."""
+    kind = SlotwiseError if is_wrong_identity(error) else Unreachable
     return kind(f"Azure sign-in failed: {error.message}", REMEDY)

@@ -9,5 +9,7 @@ SERVICE = Service(
     adapter=f"{__name__}.adapter:DatabricksAdapter",
     flow="slotwise.flows.databricks_job:databricks_job",
     command=f"{__name__}.command:databricks",
-    doctor={"databricks-credentials": f"{__name__}.doctor:check_workspace"},
+    doctor=dict.fromkeys(
+        ["databricks-credentials", "databricks-workspace"], f"{__name__}.doctor:check_workspace"
+    ),
 )

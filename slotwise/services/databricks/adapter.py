@@ -1,10 +1,9 @@
 """The adapter for a Databricks job, or for a one-off run of a spec.
 
-A repair keeps the run's id, so here the run `123` after its second repair is `123#2`.
+A repair keeps the run's id. To tell the attempts apart, run `123` after its second repair is `123#2` here.
 """
 
 import json
-import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,16 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from databricks.sdk.service import jobs
-from prefect_databricks import DatabricksCredentials
 
-from slotwise.blocks import load_block
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
+from slotwise.compat.databricks_errors import is_repair_conflict
 from slotwise.service import (
     Adapter,
     Attempt,
-    Busy,
     NotFound,
     Parameters,
     Phase,
@@ -31,12 +29,15 @@ from slotwise.service import (
     Status,
     display_id,
 )
+from slotwise.services.databricks import parameters as job_parameters
 from slotwise.services.databricks import runs
 from slotwise.services.databricks.client import Workspace
+from slotwise.services.databricks.sign_in import load_credentials
 from slotwise.services.databricks.submit_spec import Spec, load_spec, with_parameters
 
-# The listing of one-off runs is the whole workspace's, at 25 a page. Runs past this are read on their own.
+# One-off runs can only be listed for the whole workspace, 25 to a page. Runs past this are read one by one.
 MOST_LISTED = 250
+# How long a run may still show the state that it had before a repair.
 STALE_SECONDS = 30
 
 
@@ -50,15 +51,20 @@ class DatabricksAdapter(Adapter):
     ) -> None:
         if (job is None) == (submit is None):
             raise UsageError("Give either a job or --submit SPEC.")
-        self._workspace = open_workspace(credentials)
+        self._workspace = Workspace(load_credentials(credentials))
         self._job, self._submit = None if job is None else str(job), submit
         spec = str(Path(submit).expanduser().absolute()) if isinstance(submit, str) else submit
         self.address = {"credentials": credentials, "job": job, "submit": spec}
-        # Runs that have just ended, for `explain` and `output`; and the old end of a run under repair.
+        # Runs that have just ended, which `explain` or `output` is about to need.
         self._ended: dict[str, jobs.Run] = {}
+        # For each run under repair, its end time before the repair, and until when it may still show that.
         self._stale: dict[str, tuple[int | None, float]] = {}
+        # For each attempt, when its repair was first refused because the run was busy.
         self._refused_at: dict[str, float] = {}
         self._links: dict[str, str] = {}
+        # The parameters that reach a task of the job. None means all of them.
+        self._received: set[str] | None = None
+        self._warned: set[str] = set()
 
     @cached_property
     def _spec(self) -> Spec:
@@ -85,8 +91,8 @@ class DatabricksAdapter(Adapter):
     def check(self, concurrency: int) -> None:
         if self._job is None:
             name = self._spec.get("run_name") or self._spec["tasks"][0]["task_key"]
-            self.target = f"one-off run {name} ({digest(self._spec)[:8]}) on {self._workspace.host}"
-            # Wrong credentials should show now, not as a start that waits for ever.
+            self.target = f"one-off run {name} ({digest(self._spec)[:8]}) on {self._workspace.name}"
+            # This call shows wrong credentials before any item starts.
             with self._workspace.client() as client:
                 next(client.jobs.list(limit=1), None)
             return
@@ -95,10 +101,14 @@ class DatabricksAdapter(Adapter):
             settings = client.jobs.get(job_id).settings or jobs.JobSettings()
         self.target = f"job {job_id} on {self._workspace.host}"
         self.parameter_names = [parameter.name for parameter in settings.parameters or []] or None
-        if (own := 1 if settings.max_concurrent_runs is None else settings.max_concurrent_runs) < concurrency:
+        self._received = job_parameters.received_by_job(settings.as_dict())
+        if self.parameter_names is None and self._received is not None:
+            self.parameter_names = sorted(self._received)
+        limit = 1 if settings.max_concurrent_runs is None else settings.max_concurrent_runs
+        if limit < concurrency:
             logger().warning(
                 "The job's max_concurrent_runs is %d, below --concurrency: further runs will wait in its queue.",
-                own,
+                limit,
             )
 
     def prepare(self, parameters: Parameters) -> Parameters:
@@ -107,13 +117,22 @@ class DatabricksAdapter(Adapter):
         }
         if self._job is None:
             with_parameters(self._spec, texts)
+            return texts
+        if self._received is not None:
+            job_parameters.refuse_unused(texts.keys() - self._received, self.target)
+        if self.parameter_names is None and (undeclared := texts.keys() - self._warned):
+            self._warned |= undeclared
+            logger().warning(
+                "The job does not declare the parameter %s. Declare it, to be sure that its tasks get the value.",
+                ", ".join(sorted(undeclared)),
+            )
         return texts
 
     def start(self, attempt: Attempt) -> str:
-        return self._repair(attempt) or self._run_anew(attempt)
+        return self._repair(attempt) or self._start_new_run(attempt)
 
     def find(self, attempt: Attempt) -> list[str]:
-        # No call looks a token up. Repeating the start gives the run, at worst one that only now begins.
+        # The API cannot look up an idempotency token. Repeating the start returns the run, or starts it now.
         return [self.start(attempt)]
 
     def status(self, run_id: str) -> Status:
@@ -153,7 +172,9 @@ class DatabricksAdapter(Adapter):
     def link(self, run_id: str) -> str | None:
         number = display_id(run_id)
         job = self.__dict__.get("_job_id")
-        return self._links.get(number) or (f"{self._workspace.url}/jobs/{job}/runs/{number}" if job else None)
+        return self._links.get(number) or (
+            self._workspace.link(f"/jobs/{job}/runs/{number}") if job else None
+        )
 
     def explain(self, run_id: str, status: Status) -> str:
         run = self._ended.pop(run_id, None) or self._read(run_id)
@@ -167,15 +188,14 @@ class DatabricksAdapter(Adapter):
         run = self._ended.pop(run_id, None) or self._read(run_id)
         return {task.task_key: runs.result(task, self._task_output(task)) for task in runs.latest_tasks(run)}
 
-    def _run_anew(self, attempt: Attempt) -> str:
+    def _start_new_run(self, attempt: Attempt) -> str:
         if self._job is None:
             body = with_parameters(self._spec, attempt.parameters)
             body |= {"idempotency_token": attempt.key, "queue": {"enabled": True}}
-            with self._workspace.client() as client:
-                # The SDK's typed call would drop any field of the spec that is newer than the SDK.
-                reply: Any = client.api_client.do("POST", "/api/2.2/jobs/runs/submit", body=body)
+            # The SDK's typed call would drop any field of the spec that is newer than the SDK.
+            reply = self._workspace.post("/api/2.2/jobs/runs/submit", body)
             with suppress(SlotwiseError):
-                # Only the run itself knows its link.
+                # A one-off run's link is only in its own record.
                 self._read(str(reply["run_id"]))
             return str(reply["run_id"])
         job_id = self._job_id
@@ -205,11 +225,9 @@ class DatabricksAdapter(Adapter):
                     latest_repair_id=earlier[-1].id if earlier else None,
                     job_parameters=dict(attempt.parameters) if self._job and attempt.parameters else None,
                 )
-        except (Busy, ReplyLost):
-            raise
-        except SlotwiseError as error:
-            if re.search(r"INVALID_STATE|active|in progress|running|latest.repair", error.message, re.I):
-                # So a repair that did arrive turns away its own repeat, until the history shows it.
+        except (Rejected, NotFound) as error:
+            if isinstance(error, Rejected) and is_repair_conflict(error.code, error.text):
+                # An earlier request for this repair may have arrived, and not be in the history yet.
                 first = self._refused_at.setdefault(attempt.key, time.monotonic())
                 if time.monotonic() < first + STALE_SECONDS:
                     raise ReplyLost(error.message) from None
@@ -238,18 +256,11 @@ class DatabricksAdapter(Adapter):
         try:
             with self._workspace.client() as client:
                 return client.jobs.get_run_output(task.run_id) if task.run_id else jobs.RunOutput()
-        except SlotwiseError as error:
+        except Rejected as error:
             # Some kinds of task, such as a condition, have no output to ask for.
-            if "answered 400" not in error.message:
+            if error.status != 400:
                 raise
             return jobs.RunOutput()
-
-
-def open_workspace(credentials: str) -> Workspace:
-    block = load_block(DatabricksCredentials, credentials)
-    return Workspace(
-        block.databricks_instance, block.token, block.client_id, block.client_secret, block.tenant_id
-    )
 
 
 def _repairs_in(run_id: str) -> int:

@@ -1,123 +1,150 @@
-"""A Databricks workspace's client, which sends each request once and raises the loop's errors."""
+"""A Databricks workspace's client, which never repeats a request that may have arrived, and raises our errors."""
 
+import configparser
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlencode
 
 import requests
 from databricks.sdk import WorkspaceClient
 from databricks.sdk.config import Config
-from pydantic import SecretStr
 
+from slotwise.blocks import DatabricksSignIn
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.http import never_sent
+from slotwise.common.http import Rejected, never_sent, rejected
+from slotwise.compat.databricks_errors import is_cluster_not_ready, is_missing, is_token_refused
 from slotwise.runs.options import MOST_SLOTS
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
+from slotwise.services.databricks.sign_in import SignIn, read_settings
 
-SIGN_IN = "Check the block's host, and its token or client id and secret."
+NETWORK = "Check the network, the block's host and REQUESTS_CA_BUNDLE."
 
 
-class TokenRefused(Unreachable):
-    pass
+class ServerError(ReplyLost):
+    """Databricks answered with a 5xx. Unlike a dropped connection, this shows that it can be reached."""
+
+
+class ClusterNotReady(Busy):
+    """The cluster is not running, so it did not take the request."""
 
 
 class Workspace:
     """Use as `with workspace.client() as client:`, around every call and every walk through a listing."""
 
-    def __init__(
-        self,
-        host: str,
-        token: SecretStr | None = None,
-        client_id: str | None = None,
-        client_secret: SecretStr | None = None,
-        tenant_id: str | None = None,
-    ) -> None:
-        self.host = host.removeprefix("https://").split("/")[0]
-        self.url = f"https://{self.host}"
-        secret = client_secret.get_secret_value() if client_secret else None
-        # Naming the type keeps the SDK from trying other credentials that it finds on the machine.
-        self._sign_in: dict[str, Any]
-        if token:
-            self._sign_in = {"auth_type": "pat", "token": token.get_secret_value()}
-        elif tenant_id:
-            azure = {
-                "azure_tenant_id": tenant_id,
-                "azure_client_id": client_id,
-                "azure_client_secret": secret,
-            }
-            self._sign_in = {"auth_type": "azure-client-secret", **azure}
-        else:
-            discovery = f"{self.url}/oidc/.well-known/oauth-authorization-server"
-            self._sign_in = {
-                "auth_type": "oauth-m2m",
-                "client_id": client_id,
-                "client_secret": secret,
-                "discovery_url": discovery,
-            }
+    def __init__(self, block: DatabricksSignIn) -> None:
+        self._settings = read_settings(block)
+        self.host, self._id = self._settings["host"], self._settings.get("workspace_id")
+        self.name = f"{self.host}?o={self._id}" if self._id else self.host
         self._client: WorkspaceClient | None = None
         self._lock = threading.Lock()
 
     @contextmanager
     def client(self) -> Iterator[WorkspaceClient]:
         try:
-            yield self._built()
-        except TokenRefused:
-            # The SDK renews a token by the clock alone. A new client signs in again.
-            self._client = None
-            raise
-        except requests.JSONDecodeError:
-            raise ReplyLost(f"{self.host} answered with something other than JSON.", SIGN_IN) from None
-        except (ValueError, OSError) as error:
-            # The transport below handles every API request, so this came from fetching a token.
-            cause = str(error.__cause__ or error).partition(". Config:")[0]
-            kind = SlotwiseError if "invalid_client" in cause else Unreachable
-            raise kind(f"Databricks sign-in failed: {cause}", SIGN_IN) from None
+            yield self._connected()
+        except requests.RequestException as error:
+            # The transport has translated all others, so this is a page that is not JSON, or endless redirects.
+            raise ReplyLost(f"{self.host} did not answer as a workspace does: {error}", NETWORK) from None
 
-    def _built(self) -> WorkspaceClient:
-        # Building a client already calls the workspace.
+    def post(self, path: str, body: dict[str, Any]) -> Any:
+        """Send a body as it is. The SDK names the workspace only in its typed calls."""
+        with self.client() as client:
+            workspace_id = client.config.workspace_id
+            headers = {"X-Databricks-Workspace-Id": workspace_id} if workspace_id else {}
+            return client.api_client.do("POST", path, body=body, headers=headers)
+
+    def link(self, path: str, **query: str) -> str:
+        """The URL of a page in the workspace's UI."""
+        query |= {"o": self._id} if self._id else {}
+        return f"https://{self.host}{path}?{urlencode(query)}".removesuffix("?")
+
+    def _connected(self) -> WorkspaceClient:
+        # Building a client already calls the workspace, so it waits until the first request.
         with self._lock:
             if self._client is None:
-                transport = _SendOnce(pool_maxsize=MOST_SLOTS)
-                config = Config(
-                    host=self.url, http_adapter=transport, retry_timeout_seconds=5, **self._sign_in
-                )
+                sign_in = SignIn(self._settings["auth_type"])
+                settings: dict[str, Any] = {
+                    **self._settings,
+                    "credentials_strategy": sign_in,
+                    "http_adapter": _Transport(sign_in),
+                    "retry_timeout_seconds": 5,
+                }
+                try:
+                    config = Config(**settings)
+                except ValueError as error:
+                    raise SlotwiseError(
+                        f"The block cannot sign in: {error.__cause__}", sign_in.remedy
+                    ) from None
+                except configparser.Error:
+                    raise SlotwiseError(
+                        "Databricks' SDK cannot read the file of profiles.", "Save it as UTF-8 without a BOM."
+                    ) from None
+                # The client is kept only once it has signed in: a failure may come from a config that
+                # was built while the workspace could not be asked where to sign in.
+                config.authenticate()
                 self._client = WorkspaceClient(config=config)
             return self._client
 
 
-class _SendOnce(requests.adapters.HTTPAdapter):
-    """The SDK resends a POST after a 503 or a reset, and has no switch for that. It lets our errors pass."""
+class _Transport(requests.adapters.HTTPAdapter):
+    """Raises our errors, which the SDK does not retry. It would otherwise resend a POST after a 503 or a reset."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        super().__init__(pool_maxsize=MOST_SLOTS)
+        self._sign_in = sign_in
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        try:
+            return self._send_once(request, *args, **options)
+        except Rejected as error:
+            token = request.headers.get("Authorization")
+            if not (
+                token and self._sign_in.renewable and is_token_refused(error.status, error.code, error.text)
+            ):
+                raise
+        # The SDK renews a token only by the clock. A request whose token was refused has had no effect.
+        request.headers.update(self._sign_in.renewed(str(token)))
+        return self._send_once(request, *args, **options)
+
+    def _send_once(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         try:
             reply = super().send(request, *args, **options)
             if not options.get("stream"):
                 _ = reply.content
-        except requests.RequestException as error:
+        except OSError as error:
             if never_sent(error):
-                remedy = "Check the network, the block's host and REQUESTS_CA_BUNDLE."
-                raise Unreachable(f"Databricks cannot be reached: {error}", remedy) from None
+                raise Unreachable(f"Databricks cannot be reached: {error}", NETWORK) from None
             raise ReplyLost(f"No whole reply came from Databricks: {error}") from None
+        except ValueError:
+            # The error's own text quotes the header.
+            raise SlotwiseError(
+                "The token holds a character that cannot be sent.", self._sign_in.remedy
+            ) from None
         if reply.status_code >= 400:
-            raise _error(reply)
+            raise _error(reply, self._sign_in.remedy)
         return reply
 
 
-def _error(reply: requests.Response) -> SlotwiseError:
+def _error(reply: requests.Response, sign_in_remedy: str) -> SlotwiseError:
     try:
         body = dict(reply.json())
     except (ValueError, TypeError):
         body = {}
-    status, code, text = reply.status_code, body.get("error_code") or reply.reason, body.get("message", "")
+    status, code = reply.status_code, str(body.get("error_code") or reply.reason)
+    # The Command Execution API puts its text in `error`.
+    text = str(body.get("message") or body.get("error") or "")
     message = f"Databricks answered {status} {code}: {text}"
     if status == 429:
         return Busy(message).after(reply.headers.get("Retry-After"))
-    if status == 408 or status >= 500:
-        return ReplyLost(message)
-    # A missing job or run is a 400.
-    if status == 404 or code == "RESOURCE_DOES_NOT_EXIST" or (status == 400 and "does not exist" in text):
+    if is_cluster_not_ready(text) and "error" in body:
+        return ClusterNotReady(message)
+    if is_missing(status, code, text):
         return NotFound(message)
-    if status == 401 or (status == 403 and "expired" in text.lower()):
-        return TokenRefused(message, SIGN_IN)
-    return SlotwiseError(message, f"{SIGN_IN} Check its permissions too." if status == 403 else "")
+    if status == 408 or status >= 500:
+        return ServerError(message)
+    remedy = "Check the permissions of the block's identity." if status == 403 else ""
+    if is_token_refused(status, code, text):
+        remedy = sign_in_remedy
+    return rejected(message, remedy, status=status, code=code, text=text)

@@ -17,7 +17,7 @@ def databricks(
     job
         The id or name of an existing job.
     credentials
-        The name of a saved Databricks Credentials block.
+        The name of a saved Databricks Credentials or Databricks Workspace block.
     submit
         In place of a job: a JSON or YAML file with the spec of a one-off run.
     """

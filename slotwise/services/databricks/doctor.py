@@ -1,8 +1,9 @@
-"""What `slotwise doctor` asks of a Databricks Credentials block."""
+"""What `slotwise doctor` asks of a block that signs in to a Databricks workspace."""
 
-from slotwise.services.databricks.adapter import open_workspace
+from slotwise.services.databricks.client import Workspace
+from slotwise.services.databricks.sign_in import load_credentials
 
 
 def check_workspace(name: str) -> None:
-    with open_workspace(name).client() as client:
+    with Workspace(load_credentials(name)).client() as client:
         next(client.jobs.list(limit=1), None)

@@ -20,7 +20,9 @@ class Databricks(RemoteKind):
     submit: v.Word | None = Field(
         default=None, description="In place of a job: the JSON or YAML file of a one-off run."
     )
-    credentials: v.Word | None = Field(default=None, description="A saved Databricks Credentials block.")
+    credentials: v.Word | None = Field(
+        default=None, description="A saved Databricks Credentials or Databricks Workspace block."
+    )
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:

@@ -11,6 +11,7 @@ from slotwise.service import Phase, Status
 
 ENDED = {"TERMINATED", "SKIPPED", "INTERNAL_ERROR"}
 LEFT_OUT = {"EXCLUDED", "DISABLED"}
+UPSTREAM = {"UPSTREAM_FAILED", "UPSTREAM_CANCELED"}
 TRACE_CHARACTERS = 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -18,10 +19,10 @@ Record = jobs.Run | jobs.BaseRun | jobs.RunTask | jobs.RepairHistoryItem
 
 
 def status(run: Record) -> Status:
-    """A run has an older `state` and a newer `status`. The SDK gives None for a word that it does not know."""
+    """Read both the older `state` and the newer `status`. The SDK gives None for a value that it does not know."""
     old, new = run.state or jobs.RunState(), run.status or jobs.RunStatus()
     details = new.termination_details or jobs.TerminationDetails()
-    stages, outcomes = _words(old.life_cycle_state, new.state), _words(old.result_state, details.code)
+    stages, outcomes = _words(old.life_cycle_state, new.state), _outcomes(run)
     if not (set(stages) <= ENDED and (stages or run.end_time)):
         return Status(Phase.ACTIVE, stages[0] if stages else "in an unknown state")
     if set(stages) == {"TERMINATED"} and set(outcomes) == {"SUCCESS"}:
@@ -29,9 +30,9 @@ def status(run: Record) -> Status:
     elif "MAX_JOB_QUEUE_SIZE_EXCEEDED" in outcomes:
         phase = Phase.NOT_STARTED
     else:
-        # As a termination code, CANCELED is the platform's doing, such as a timeout.
-        by_hand = "USER_CANCELED" in outcomes or _words(old.result_state) == ["CANCELED"]
-        phase = Phase.CANCELLED if by_hand else Phase.FAILED
+        # The termination code CANCELED means that Databricks ended the run itself, as after a timeout.
+        by_user = "USER_CANCELED" in outcomes or _words(old.result_state) == ["CANCELED"]
+        phase = Phase.CANCELLED if by_user else Phase.FAILED
     words = [word for word in dict.fromkeys([*stages, *outcomes]) if word != "TERMINATED"]
     label = ", ".join(words) if words and stages else "ended in an unknown state"
     seconds = (run.end_time - run.start_time) / 1000 if run.end_time and run.start_time else None
@@ -60,12 +61,11 @@ def latest_tasks(run: jobs.Run) -> list[jobs.RunTask]:
 
 
 def needs_repair(task: jobs.RunTask) -> bool:
-    ended = status(task)
-    return ended.phase != Phase.SUCCEEDED and not LEFT_OUT & set(ended.label.split(", "))
+    return status(task).phase != Phase.SUCCEEDED and LEFT_OUT.isdisjoint(_outcomes(task))
 
 
 def failed_itself(task: jobs.RunTask) -> bool:
-    return needs_repair(task) and "UPSTREAM" not in status(task).label
+    return needs_repair(task) and UPSTREAM.isdisjoint(_outcomes(task))
 
 
 def can_repair(run: jobs.Run) -> bool:
@@ -93,6 +93,11 @@ def result(task: jobs.RunTask, output: jobs.RunOutput) -> Any:
         return notebook.result
     other = output.sql_output or output.run_job_output
     return other.as_dict() if other else output.logs
+
+
+def _outcomes(run: Record) -> list[str]:
+    details = run.status.termination_details if run.status else None
+    return _words(run.state.result_state if run.state else None, details.code if details else None)
 
 
 def _words(*values: Enum | None) -> list[str]:

@@ -1,6 +1,8 @@
 import json
 import ssl
 import time
+import uuid
+from datetime import UTC, datetime
 from http.client import RemoteDisconnected
 
 import pytest
@@ -9,12 +11,14 @@ from azure.core.exceptions import ServiceRequestError
 from urllib3.exceptions import MaxRetryError, NewConnectionError, ProxyError, ReadTimeoutError, SSLError
 
 from slotwise.blocks import DataFactory
+from slotwise.common.errors import SlotwiseError
 from slotwise.flows.adf_pipeline import adf_pipeline
-from slotwise.service import ReplyLost, Unreachable
+from slotwise.service import Attempt, Phase, ReplyLost, Unreachable
+from slotwise.services.adf.adapter import AdfAdapter
 from slotwise.services.adf.client import FactoryClient
 from slotwise.testing import HELD, Promises, active, item, meanwhile, starts
 from tests.support.adf import SECRET, PipelineRun
-from tests.support.cloud import Fault
+from tests.support.cloud import Fault, Reply
 from tests.support.environment import ROOT
 from tests.support.processes import run, wait_until
 
@@ -107,10 +111,59 @@ def test_the_error_is_the_failing_activitys_own(adf):
     assert "Failed" in result.stdout
 
 
-def test_a_cancel_reaches_child_pipelines(remote, adf):
-    adf("plain", "--param", f"seconds={HELD}", "--timeout", 4)
+@pytest.fixture
+def adapter(remote, drive):
+    adapter = AdfAdapter(remote.block, "plain")
+    adapter.check(1)
+    return adapter
 
+
+def attempt(**parameters):
+    return Attempt(uuid.uuid4().hex, parameters, datetime.now(UTC))
+
+
+def test_a_cancel_reaches_child_pipelines_and_is_followed_to_its_end(remote, adapter):
+    remote.passing_reads = 1
+    run_id = adapter.start(attempt(seconds=HELD))
+
+    seen = [adapter.status(run_id), adapter.status(run_id)]
+    adapter.cancel(run_id)
+    seen += [adapter.status(run_id), adapter.status(run_id)]
+
+    assert [(each.phase, each.label, each.message) for each in seen] == [
+        (Phase.ACTIVE, "Queued", ""),
+        (Phase.ACTIVE, "InProgress", ""),
+        (Phase.ACTIVE, "Canceling", ""),
+        (Phase.CANCELLED, "Cancelled", ""),
+    ]
     assert [(job.cancelled, job.recursive) for job in remote.jobs] == [(True, True)]
+
+
+def test_cancelling_a_run_that_has_ended_is_no_error_but_a_refusal_is(remote, adapter):
+    run_id = adapter.start(attempt())
+    adapter.cancel(run_id)
+
+    remote.fail("cancel", Fault(403))
+    with pytest.raises(SlotwiseError, match="403"):
+        adapter.cancel(run_id)
+
+
+def test_a_lost_start_is_found_by_its_request_id_before_any_listing_shows_it(remote, adapter):
+    lost, remote.lag = attempt(name="x"), 3600
+    remote.fail("start", Fault(after=True))
+    with pytest.raises(ReplyLost):
+        adapter.start(lost)
+
+    assert adapter.find(lost) == [remote.jobs[0].id]
+    assert adapter.find(attempt(name="x")) == []
+
+
+@pytest.mark.parametrize("page", [b"<html>Sign in to the proxy</html>", b"{}"])
+def test_a_start_that_is_answered_without_a_run_id_is_a_lost_reply(remote, adapter, page):
+    remote.answer = lambda *request: Reply(200, page)
+
+    with pytest.raises(ReplyLost):
+        adapter.start(attempt())
 
 
 @pytest.mark.parametrize("pipeline", ["marked", "plain"])
@@ -119,7 +172,7 @@ def test_a_lost_start_is_found_in_a_late_listing_past_its_first_page(remote, adf
         remote.runs[str(number)] = remote.add_job(
             str(number), {"name": "other"}, PipelineRun, pipeline=pipeline
         )
-    remote.lag = 1.5
+    remote.lag, remote.uses_request_id = 1.5, False
     remote.fail("start", Fault(after=True))
 
     assert adf(pipeline, "--param", "name=x").returncode == 0
@@ -127,7 +180,7 @@ def test_a_lost_start_is_found_in_a_late_listing_past_its_first_page(remote, adf
 
 
 def test_without_a_marker_neither_an_older_run_nor_an_equal_items_is_taken_for_a_lost_start(remote, drive):
-    twin = item("twin", 0.2)
+    twin, remote.uses_request_id = item("twin", 0.2), False
     remote.runs["old"] = remote.add_job("old", twin, PipelineRun, pipeline="plain", start=time.time() - 20)
     remote.fail("start", Fault(500))
 
@@ -142,7 +195,7 @@ def test_without_a_marker_two_candidates_stop_the_item_and_are_listed(remote, ad
         if kind == "list" and "stranger" not in remote.runs:
             remote.runs["stranger"] = remote.add_job("stranger", {"name": "x"}, PipelineRun, pipeline="plain")
 
-    remote.chaos = a_stranger_starts_the_same
+    remote.chaos, remote.uses_request_id = a_stranger_starts_the_same, False
     remote.fail("start", Fault(after=True))
 
     result = adf("plain", "--param", "name=x")
@@ -160,7 +213,8 @@ def test_a_listing_without_parameters_neither_hides_our_run_nor_passes_off_anoth
                 "stranger", {"name": "y"}, PipelineRun, pipeline=pipeline
             )
 
-    remote.chaos, remote.lists_parameters = a_stranger_starts_another, False
+    remote.chaos = a_stranger_starts_another
+    remote.lists_parameters = remote.uses_request_id = False
     remote.fail("start", Fault(503), Fault(after=True))
 
     result = adf(pipeline, "--param", "name=x", "--format", "json")

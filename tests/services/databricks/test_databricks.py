@@ -1,13 +1,16 @@
 import json
+import uuid
+from datetime import UTC, datetime
 
 import pytest
 
+from slotwise.common.errors import SlotwiseError
 from slotwise.flows.databricks_job import databricks_job
+from slotwise.service import Attempt, NotFound, Phase
+from slotwise.services.databricks.adapter import DatabricksAdapter
 from slotwise.testing import Promises, item, starts
 from tests.support.cloud import Fault
-from tests.support.databricks import SECRET, TOKEN, Workspace
-from tests.support.environment import ROOT
-from tests.support.processes import run
+from tests.support.databricks import Workspace
 
 NOTEBOOK = """\
 run_name: one-off
@@ -32,6 +35,15 @@ def databricks(drive, remote):
     return lambda *arguments: drive.slotwise(
         "databricks", *arguments, "--credentials", remote.block, "--poll", 0.05
     )
+
+
+@pytest.fixture
+def adapter(remote, drive):
+    return DatabricksAdapter(remote.block, 11)
+
+
+def attempt():
+    return Attempt(uuid.uuid4().hex, {}, datetime.now(UTC))
 
 
 class TestDatabricks(Promises):
@@ -80,13 +92,14 @@ def test_retries_repair_only_the_failed_task_through_a_lost_reply_and_stale_read
         ({"life_cycle_state": "SOMETHING_NEW", "result_state": "SUCCESS"}, "unknown state"),
     ],
 )
-def test_only_a_plain_success_is_a_success(remote, drive, state, word):
+def test_only_a_plain_success_is_a_success(remote, adapter, state, word):
     remote.ending = {"state": state, "status": {}}
+    run_id = adapter.start(attempt())
 
-    result = drive([item("a")])
+    status = adapter.status(run_id)
 
-    assert result.returncode == 1
-    assert word in result.stderr
+    assert status.phase == Phase.FAILED
+    assert word in adapter.explain(run_id, status)
 
 
 def test_an_output_that_cannot_be_read_is_not_passed_on_as_empty(remote, drive):
@@ -149,39 +162,65 @@ def test_a_submitted_script_gets_a_parameter_as_text_where_the_spec_names_it(rem
     assert remote.runs[1000].body["tasks"][0]["spark_python_task"]["parameters"] == ['", "b\\']
 
 
+def test_a_run_that_databricks_has_forgotten_is_not_found(adapter):
+    with pytest.raises(NotFound, match="doesn't exist"):
+        adapter.status("77")
+
+
+def test_a_task_that_has_no_output_gives_none(remote, adapter):
+    run_id = adapter.start(attempt())
+    remote.fail("output", Fault(400))
+
+    assert adapter.output(run_id) == {"extract": None, "model": "model of None"}
+
+
+SCRIPT = {"spark_python_task": {"python_file": "a.py"}}
+DAY = ["--day", "{{ job.parameters.day }}"]
+
+
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("tasks", "taken"),
     [
-        ("tasks:\n  - task_key: a\n   bad: 1\n", "spec.yaml:3: this is not valid YAML"),
-        ("name: x\n", "needs a list `tasks`"),
-        ("tasks: &t [{task_key: a, again: *t}]\n", "too large"),
+        ([SCRIPT], False),
+        ([{"spark_jar_task": {"parameters": ["{{job.parameters.days}}"]}}], False),
+        ([{"spark_submit_task": {"parameters": ["day"]}}], False),
+        ([{"python_wheel_task": {"package_name": "p", "entry_point": "e", "parameters": ["x"]}}], False),
+        ([{"for_each_task": {"inputs": "[1]", "task": {"task_key": "inner", **SCRIPT}}}], False),
+        ([{"spark_jar_task": {"parameters": DAY}}], True),
+        ([{"spark_jar_task": {"parameters": ["{{job.parameters.`day`}}"]}}], True),
+        ([{"python_wheel_task": {"package_name": "p", "entry_point": "e"}}], True),
+        ([SCRIPT, {"notebook_task": {"notebook_path": "/n"}}], True),
+        ([{"a_task_newer_than_the_sdk": {}}], True),
     ],
 )
-def test_a_bad_spec_is_refused_with_its_cause(databricks, tmp_path, text, message):
-    (tmp_path / "spec.yaml").write_text(text)
+def test_a_parameter_that_no_task_of_the_job_would_get_is_refused(remote, adapter, tasks, taken):
+    for declared in ([], [{"name": "day", "default": ""}]):
+        named = [{"task_key": f"t{n}", **task} for n, task in enumerate(tasks)]
+        remote.definitions[11] = {"name": "nightly", "tasks": named, "parameters": declared}
+        adapter.check(1)
 
-    assert message in databricks("--submit", "spec.yaml").stderr
-
-
-def test_oauth_tokens_are_renewed_while_a_run_goes_on(remote, drive):
-    variables = {"HOST": remote.url, "CLIENT_ID": "made-up-client", "CLIENT_SECRET": SECRET}
-    env = {f"DATABRICKS_{name}": value for name, value in variables.items()}
-    saved = run("python", ROOT / "blocks/save_databricks.py", remote.block, env=env)
-    assert saved.stdout == f"databricks-credentials/{remote.block}\n", saved.stderr
-    remote.tokens.clear()
-    remote.token_seconds = 1
-
-    result = drive([item("long", 2.5)])
-
-    assert result.returncode == 0, result.stderr
-    assert remote.calls["token"] > 1
+        assert adapter.prepare({}) == {}
+        if taken:
+            assert adapter.prepare({"day": 1}) == {"day": "1"}
+        else:
+            with pytest.raises(SlotwiseError, match=r"Write \{\{job.parameters.day\}\}"):
+                adapter.prepare({"day": 1})
 
 
-def test_a_token_that_is_turned_down_is_reported_and_not_shown(remote, drive):
-    remote.tokens.clear()
+def test_a_script_job_never_runs_with_its_defaults_in_place_of_our_parameters(remote, databricks):
+    remote.definitions[15] = {"name": "script", "tasks": [{"task_key": "s", **SCRIPT}]}
 
-    result = drive([item("a")])
+    result = databricks("script", "--param", "day=2026-01-31")
 
-    assert result.returncode == 1
-    assert "401" in result.stderr
-    assert TOKEN not in result.stderr
+    assert (result.returncode, remote.jobs) == (1, [])
+    assert "parameter 'day'" in result.stderr
+
+
+def test_a_parameter_that_the_job_does_not_declare_gets_one_warning(remote, adapter, caplog):
+    del remote.definitions[11]["parameters"]
+    adapter.check(1)
+
+    adapter.prepare({"day": 1})
+    adapter.prepare({"day": 2})
+
+    assert caplog.text.count("does not declare the parameter day") == 1

@@ -43,9 +43,7 @@ class DatabricksCluster(Engine):
     def __init__(self, connection: str, block: DatabricksSql) -> None:
         super().__init__(connection)
         self._block, self._id = block, str(block.cluster_id)
-        self._workspace = Workspace(
-            block.host, block.token, block.client_id, block.client_secret, block.tenant_id
-        )
+        self._workspace = Workspace(block)
         self._starting = False
         self._lock = threading.Lock()
         self._cancelled: set[str] = set()
@@ -132,7 +130,7 @@ class DatabricksCluster(Engine):
             self.close(Session(handle.session))
 
     def link(self, run_id: str) -> str:
-        return f"{self._workspace.url}/compute/clusters/{self._id}"
+        return self._workspace.link(f"/compute/clusters/{self._id}")
 
     def fetch(self, handle: Handle, stop: Stop) -> Table:
         answer = retry_transient(lambda: self._answer(handle.session, handle.id), stop, self.retry_seconds)
@@ -208,8 +206,7 @@ class DatabricksCluster(Engine):
         except (Busy, NotFound):
             raise
         except SlotwiseError as error:
-            # This API answers for a context that is gone with errors of several shapes.
-            if "ContextNotFound" in error.message or not self._is_up():
+            if not self._is_up():
                 raise NotFound(error.message) from None
             raise
 

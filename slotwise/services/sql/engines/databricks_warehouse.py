@@ -44,9 +44,7 @@ class DatabricksWarehouse(Engine):
         super().__init__(connection)
         self.listing_lag = float(os.environ.get("SLOTWISE_LISTING_LAG", 120))
         self._block, self._id = block, str(block.warehouse_id)
-        self._workspace = Workspace(
-            block.host, block.token, block.client_id, block.client_secret, block.tenant_id
-        )
+        self._workspace = Workspace(block)
         self._stopped = False
         self._sought_since: dict[str, float] = {}
 
@@ -131,7 +129,7 @@ class DatabricksWarehouse(Engine):
             client.statement_execution.cancel_execution(Handle.parse(run_id).id)
 
     def link(self, run_id: str) -> str:
-        return f"{self._workspace.url}/sql/history?queryId={Handle.parse(run_id).id}"
+        return self._workspace.link("/sql/history", queryId=Handle.parse(run_id).id)
 
     def fetch(self, handle: Handle, stop: Stop) -> Table:
         manifest = retry_transient(partial(self._manifest, handle.id), stop, self.retry_seconds)
