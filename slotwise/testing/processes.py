@@ -47,6 +47,9 @@ def answers(url: str) -> bool:
 
 
 def kill_group(leader: int) -> None:
+    # To `killpg`, 0 means this process's own group and 1 means every process of the user.
+    if leader <= 1:
+        raise ValueError(f"{leader} is not the id of a process that a test started.")
     with suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
 
