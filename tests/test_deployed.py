@@ -3,83 +3,24 @@
 import json
 import shutil
 import threading
-import uuid
-from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import duckdb
-import psutil
 import pytest
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import Cancelling, Crashed
+from prefect.states import Cancelling
 
 from slotwise.testing import HELD, active, item, starts
 from tests.support.adf import Factory
-from tests.support.cloud import authority
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.postgres import postgres
-from tests.support.processes import BIN, for_prefect, prefect_server, run, running, wait_until
+from tests.support.processes import for_prefect, prefect_server, run, run_forked, wait_until
+from tests.support.site import Site
 
 PRICES = "date,open,volume\n2024-01-02,10.5,100\n2024-01-03,11.5,200\n"
-
-
-class Site:
-    def __init__(self, url, folder):
-        self.url, self.folder = url, folder
-        self.env = {
-            "PREFECT_API_URL": url,
-            "PREFECT_HOME": folder / "worker-home",
-            "PREFECT_WORKER_QUERY_SECONDS": "1",
-            "REQUESTS_CA_BUNDLE": authority()[1],
-        }
-        self.workers = {}
-        self.stack = ExitStack()
-
-    def prefect(self, *arguments, cwd=None):
-        result = run("prefect", "--no-prompt", *arguments, env=self.env, cwd=cwd or self.folder)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    def add_worker(self, name):
-        log = self.stack.enter_context((self.folder / f"{name}.log").open("w"))
-        command = [BIN / "prefect", "worker", "start", "--pool", "slotwise", "--name", name]
-        self.workers[name] = self.stack.enter_context(
-            running(command, self.env, cwd=self.folder, stdout=log, stderr=log)
-        )
-
-    def kill_worker_of(self, run_id):
-        """As when its machine dies: the worker and the flow's process go at once, with no word to the server."""
-        for name, worker in self.workers.items():
-            if str(run_id) in (self.folder / f"{name}.log").read_text():
-                for process in [parent := psutil.Process(worker.pid), *parent.children(recursive=True)]:
-                    process.kill()
-                return self.workers.pop(name)
-        raise AssertionError("no worker has the run")
-
-    def start(self, deployment, **parameters):
-        with get_client(sync_client=True) as client:
-            found = client.read_deployment_by_name(deployment)
-            return client.create_flow_run_from_deployment(found.id, parameters=parameters).id
-
-    def retry(self, run_id):
-        """What the UI's Retry button does, once the run has been marked as crashed."""
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_state(run_id, Crashed(), force=True)
-        self.prefect("flow-run", "retry", run_id)
-
-    def until(self, run_id, condition):
-        wait_until(lambda: condition() or self.state(run_id).is_final())
-        assert condition(), self.state(run_id).message
-
-    def state(self, run_id):
-        with get_client(sync_client=True) as client:
-            return client.read_flow_run(run_id).state
-
-    def end(self, run_id):
-        wait_until(lambda: self.state(run_id).is_final())
-        return self.state(run_id)
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +46,7 @@ def site(deployed):
             # The daily run would fetch real prices if this ran at midnight.
             daily = client.read_deployment_by_name("stock-etl/daily")
             client.pause_deployment(daily.id)
-        while len(deployed.workers) < 2:
-            deployed.add_worker(f"worker-{uuid.uuid4().hex[:6]}")
+        deployed.have_workers(2)
         yield deployed
 
 
@@ -144,7 +84,7 @@ def test_the_daily_deployment_runs_at_midnight_one_at_a_time_and_loads_from_a_ur
     assert rows == [("AAPL", 11.5), ("CVX", 11.5), ("FOX", 11.5)]
 
 
-def test_cancel_in_the_ui_reaches_the_remote_runs(site, factory, unique):
+def test_cancel_in_the_ui_reaches_the_remote_runs_also_with_recovery_on(site, recovery, factory, unique):
     items = [item(f"i{n}", HELD) for n in range(5)]
     run_id = site.start(
         "adf-pipeline/on-demand", pipeline="marked", factory=unique, items=items, concurrency=3
@@ -157,24 +97,51 @@ def test_cancel_in_the_ui_reaches_the_remote_runs(site, factory, unique):
     assert site.end(run_id).is_cancelled()
     wait_until(lambda: not active(factory), seconds=60)
     assert [job.cancelled for job in factory.jobs] == [True] * 3
+    assert len(site.claims(run_id)) == 1
 
 
-def test_when_a_worker_dies_the_other_reattaches_to_its_fan_out(site, factory, unique):
+@pytest.fixture
+def recovery(site):
+    from slotwise.cli import main
+
+    assert main(["recovery", "on", "--after", "10"]) == 0
+    yield
+    assert main(["recovery", "off"]) == 0
+
+
+def test_with_recovery_on_a_run_outlasts_a_dead_worker_an_eviction_and_a_false_alarm(
+    site, recovery, factory, unique
+):
     items = [item("done"), item("a", HELD), item("b", HELD), item("rest")]
     run_id = site.start(
-        "adf-pipeline/on-demand", pipeline="marked", factory=unique, items=items, concurrency=2, poll=0.1
+        "adf-pipeline/on-demand", pipeline="marked", factory=unique, items=items, concurrency=2, poll=0.5
     )
     site.until(run_id, lambda: {job.name for job in active(factory)} == {"a", "b"})
 
-    site.kill_worker_of(run_id)
-    reads = factory.calls["definition"]
-    site.retry(run_id)
-    site.until(run_id, lambda: factory.calls["definition"] > reads)
+    for owners, fault in enumerate([site.kill_worker_of, site.evict_worker_of], 2):
+        fault(run_id)
+        site.have_workers(2)
+        wait_until(lambda: len(site.claims(run_id)) == owners)  # noqa: B023
+    replaced = site.freeze_until_replaced(run_id)
+    replaced.wait(60)
+    assert len(active(factory)) == 2
     for job in active(factory):
         job.finish()
 
     assert site.end(run_id).is_completed()
     assert starts(factory) == {"done": 1, "a": 1, "b": 1, "rest": 1}
+
+
+def test_a_failed_deployed_run_is_continued_by_the_command_in_its_error(site, factory, unique):
+    items = [item("good"), item("flaky", fail=1)]
+    failed = site.end(
+        site.start("adf-pipeline/on-demand", pipeline="marked", factory=unique, items=items, poll=0.1)
+    )
+
+    resumed = run_forked(*failed.message.split()[-2:], env={"PREFECT_API_URL": site.url})
+
+    assert resumed.returncode == 0, resumed.stderr
+    assert starts(factory) == {"good": 1, "flaky": 2}
 
 
 def test_the_platform_killed_in_the_middle_and_retried_runs_nothing_remote_twice(
@@ -201,7 +168,7 @@ def test_the_platform_killed_in_the_middle_and_retried_runs_nothing_remote_twice
         assert database.sql("SELECT ticker, open FROM stock_data").fetchall() == [("ACME", 11.5)]
 
 
-def test_doctor_finds_the_pool_its_workers_and_every_saved_block(site, factory, unique):
+def test_doctor_finds_the_pool_its_workers_and_every_saved_block(site, recovery, factory, unique):
     def findings():
         result = run("slotwise", "doctor", "--format", "json", env=site.env)
         return result.returncode, {row["check"]: row for row in json.loads(result.stdout)}
@@ -210,6 +177,6 @@ def test_doctor_finds_the_pool_its_workers_and_every_saved_block(site, factory, 
     code, rows = findings()
     site.prefect("work-pool", "resume", "slotwise")
 
-    assert code == 1
+    assert (code, rows["recovery"]["result"]) == (1, "on")
     assert rows["work pool slotwise"]["fix"] == "prefect work-pool resume slotwise"
     assert [rows[check]["result"] for check in ("server", "worker", f"data-factory/{unique}")] == ["ok"] * 3

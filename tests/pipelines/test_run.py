@@ -1,4 +1,3 @@
-import json
 import socket
 import threading
 from pathlib import Path
@@ -11,41 +10,11 @@ from prefect.client.schemas.filters import FlowFilter
 from prefect.states import Cancelling
 
 from slotwise.testing import HELD, active, meanwhile, starts
-from tests.support.adf import Factory
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.git import commit
 from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, states, write
 from tests.support.processes import wait_until
-
-
-@pytest.fixture
-def factory(server, unique, monkeypatch):
-    with Factory() as service:
-        service.save_block(unique)
-        monkeypatch.setenv("REQUESTS_CA_BUNDLE", service.env["REQUESTS_CA_BUNDLE"])
-        yield service
-
-
-@pytest.fixture
-def run(slotwise, unique):
-    """Run a pipeline of these tasks."""
-    write("platform.yaml", "defaults: {poll: 0.1}")
-
-    def command(tasks, *flags, **more):
-        write("p.yaml", json.dumps({"name": unique, "tasks": tasks, **more}))
-        return slotwise("pipeline", "run", "p.yaml", "--format", "json", *flags)
-
-    return command
-
-
-@pytest.fixture
-def adf(factory, unique):
-    def task(title, /, *depends_on, **param):
-        options = {"pipeline": "marked", "factory": unique, "param": {"name": title, **param}}
-        return {"name": title, "depends_on": depends_on, "adf": options}
-
-    return task
 
 
 def test_the_starter_file_runs_and_is_never_overwritten(slotwise):

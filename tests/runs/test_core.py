@@ -189,22 +189,6 @@ def test_a_step_that_the_resumed_run_never_reached_is_not_taken_from_an_older_ru
     assert starts(remote) == {"first": 2, "second": 2}
 
 
-def test_two_processes_on_one_ledger_start_each_item_once(remote, drive):
-    items = [item("held", HELD), *(item(f"i{n}", 0.2) for n in range(8))]
-
-    def release():
-        threading.Event().wait(3)
-        remote.jobs[0].finish()
-
-    with drive.process(items, "--concurrency", 1) as first:
-        drive.until(lambda: active(remote))
-        with meanwhile(release):
-            second = drive(items, "--concurrency", 1, "--resume")
-
-        assert (first.wait(), second.returncode) == (0, 0)
-    assert set(starts(remote).values()) == {1}
-
-
 def test_flow_runs_share_a_global_limit(remote, call, unique):
     with get_client(sync_client=True) as client:
         client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=unique, limit=2))

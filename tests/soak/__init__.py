@@ -1,1 +1,1 @@
-"""Seeded rounds of faults, counted on the services' side: `python -m tests.soak --rounds 200`."""
+"""Seeded rounds of faults, counted on the services' side: `python -m tests.soak --rounds 300`."""

@@ -3,7 +3,7 @@ from tests.support.processes import run
 
 
 def test_a_round_of_faults_on_each_service_breaks_no_promise():
-    result = run("python", "-m", "tests.soak", "--rounds", 5, cwd=ROOT)
+    result = run("python", "-m", "tests.soak", "--rounds", 6, cwd=ROOT)
 
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stderr.count(": ok") == 5
+    assert result.stderr.count(": ok") == 6

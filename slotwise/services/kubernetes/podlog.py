@@ -13,7 +13,7 @@ _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:]{8})(?:\.(\d+))?(?:Z|[-+][\d:]+) 
 
 class PodLog:
     def __init__(self, cluster: KubernetesApi, pod: str) -> None:
-        self.output, self.pod = Output(), pod
+        self.output, self.pod = Output(f"`kubectl logs {pod}`"), pod
         self._cluster = cluster
         self._stream: Future[None] | None = None
         # The newest line's time, and how many lines had that time. A new connection sends them all again.
@@ -33,6 +33,7 @@ class PodLog:
             if wait([self._stream], DRAIN_SECONDS).not_done:
                 break
         self.close()
+        self.output.end()
 
     def close(self) -> None:
         if self._stream:

@@ -23,12 +23,11 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.references import as_text
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.containers import entrypoint
-from slotwise.services.containers.output import Output
+from slotwise.services.containers.output import LONGEST_LINE, Output
 from slotwise.services.containers.program import Program
 from slotwise.services.local import supervisor
 
 KEPT_SECONDS = 30 * 24 * 3600
-BYTES_PER_POLL = 2**20
 
 
 class LocalAdapter(Adapter):
@@ -80,7 +79,8 @@ class LocalAdapter(Adapter):
         folder = self._folder(run_id)
         # The lock is read first: `end` is written before it is let go.
         running, ended = _running(folder), (folder / "end").exists()
-        if not self._relay(run_id, finished=ended or not running) or (running and not ended):
+        self._relay(run_id, finished=ended or not running)
+        if running and not ended:
             return Status(Phase.ACTIVE, "Running")
         if not ended:
             if (folder / "cancel").exists():
@@ -127,21 +127,28 @@ class LocalAdapter(Adapter):
             raise NotFound(f"Run {key} was started on {host}, and {self._root} here has no record of it.")
         return folder
 
-    def _relay(self, run_id: str, finished: bool) -> bool:
-        """Log what the program has written since the last look. False if there is more."""
+    def _relay(self, run_id: str, finished: bool) -> None:
+        """Log what the program has written since the last look. Of too much, only the start and the end are read."""
+        file = self._folder(run_id) / "log"
+        output = self._outputs.setdefault(run_id, Output(str(file), self._secrets.values()))
         if not self._program.checkout:
-            self._outputs[run_id] = Output()
-            return True  # Reopened only to cancel, so without the secrets that the log must not show.
-        output = self._outputs.setdefault(run_id, Output(self._secrets.values()))
-        with (self._folder(run_id) / "log").open("rb") as log:
+            return  # The adapter was reopened from the ledger, and lacks the secrets that the log must not show.
+        with file.open("rb") as log:
+            size = log.seek(0, os.SEEK_END)
             log.seek(self._read.get(run_id, 0))
-            data = log.read(BYTES_PER_POLL)
+            if data := log.read(output.allowance):
+                output.log(output.lines(data))
+            if size - (place := log.tell()) > 2 * LONGEST_LINE:
+                log.seek(size - 2 * LONGEST_LINE)
+                # The rest of a cut line goes too, because half a secret would not be recognised.
+                log.readline(LONGEST_LINE)
+                output.skip(log.tell() - place)
+            if data := log.read(2 * LONGEST_LINE):
+                output.log(output.lines(data))
             self._read[run_id] = log.tell()
-        if data:
-            output.log(output.lines(data))
-        if finished and len(data) < BYTES_PER_POLL:
+        if finished:
             output.log(output.lines(b""))
-        return len(data) < BYTES_PER_POLL
+            output.end()
 
 
 def reopen(host: str, root: str) -> LocalAdapter:

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psutil
 import pytest
@@ -87,6 +88,29 @@ def test_a_program_whose_supervisor_was_killed_still_counts_as_running_and_can_b
 
     assert ended(job, run).phase == Phase.CANCELLED
     wait_until(lambda: not alive(process))
+
+
+def test_a_flood_of_output_delays_no_status_and_keeps_its_start_and_its_end(begin, caplog):
+    flood = """
+import os, sys
+print("the first line")
+sys.stdout.writelines(["x" * 99 + "\\n"] * 500_000)
+print("the last line", flush=True)
+print(os.getpid(), file=open(sys.argv[1], "a"), flush=True)
+import time; time.sleep(300)
+"""
+    job, _, run, (process,) = begin(flood, 1)
+    process.kill()
+    wait_until(lambda: Path(job.address["root"], run.partition("#")[0], "end").exists())
+
+    status = job.status(run)
+
+    assert status.phase == Phase.FAILED and status.message.endswith("the last line")
+    logged = "".join(caplog.messages)
+    assert (
+        "the first line" in logged and "the last line" in logged and "bytes of output are left out" in logged
+    )
+    assert len(logged) < 15_000_000
 
 
 def test_a_run_on_another_machine_is_never_taken_for_one_that_did_not_start(tmp_path):

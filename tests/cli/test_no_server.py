@@ -1,5 +1,6 @@
 """Commands with no Prefect server configured, and with one that does not work."""
 
+import json
 import signal
 import sqlite3
 import subprocess
@@ -69,7 +70,17 @@ def test_an_interrupted_run_is_recorded_and_leaves_no_process(first_runs, tmp_pa
             _, log = process.communicate()
 
     assert process.returncode == 130 and "Traceback" not in log
-    assert query(home, "SELECT state_type FROM flow_run ORDER BY created DESC LIMIT 1") == [("CRASHED",)]
+    assert query(home, "SELECT state_type FROM flow_run ORDER BY created DESC LIMIT 1") == [("CANCELLED",)]
+
+
+def test_runs_and_status_need_no_server(first_runs):
+    home, _ = first_runs
+
+    listed = json.loads(succeeded(run("slotwise", "runs", "--format", "json", env=alone(home))).stdout)
+    status = succeeded(run("slotwise", "status", listed[-1]["id"], "--format", "json", env=alone(home)))
+
+    assert (listed[-1]["name"], listed[-1]["state"]) == ("stocks", "Completed")
+    assert [row["state"] for row in json.loads(status.stdout)] == ["Succeeded"] * 7
 
 
 def test_a_block_script_needs_no_server(first_runs):

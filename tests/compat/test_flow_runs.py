@@ -1,0 +1,42 @@
+"""Each test fails by name when an upgrade of Prefect changes what slotwise assumes of its engine."""
+
+import pytest
+from prefect import flow, get_client
+from prefect.runtime import flow_run
+from prefect.states import Cancelled
+
+from slotwise.compat.flow_runs import CancelledByUser, enclosing_contexts, has_generated_name
+
+
+def test_a_flow_runs_context_leads_to_the_one_around_it(server):
+    inner = flow(lambda: [context.flow.name for context in enclosing_contexts()], name="inner")
+
+    assert flow(lambda: inner(), name="outer")() == ["inner", "outer"]
+
+
+def test_an_abort_with_a_state_is_not_recorded_as_a_crash(server):
+    ids = []
+
+    @flow
+    def interrupted():
+        ids.append(flow_run.id)
+        error = CancelledByUser()
+        error.state = Cancelled()
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(flow_run.id, error.state, force=True)
+        raise error
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+
+    with get_client(sync_client=True) as client:
+        assert client.read_flow_run(ids[0]).state.is_cancelled()
+
+
+def test_prefects_random_names_are_told_from_chosen_ones(server):
+    with get_client(sync_client=True) as client:
+        nothing = flow(lambda: None)
+        names = [*[None] * 20, "nightly-load", "red"]
+        generated = [has_generated_name(client.create_flow_run(nothing, name)) for name in names]
+
+    assert generated == [*[True] * 20, False, False]
