@@ -15,6 +15,7 @@ from slotwise.services.sql.results import SqlResult, deliver, destination
 from slotwise.services.sql.runner import statement_by_statement
 from slotwise.slots.plan import Plan
 
+File = Annotated[str | None, Field(description="A file of SQL statements, in which `:name` is a parameter.")]
 Connection = Annotated[
     str,
     Field(description="A Databricks SQL, Snowflake or SQLAlchemy block as TYPE/NAME, or a .duckdb file."),
@@ -24,8 +25,8 @@ Connection = Annotated[
 @flow(name="sql-script", flow_run_name=named_for("sql", "file"), **REMOTE_FLOW)
 @managed
 def sql_script(
-    file: Annotated[str, Field(description="A file of SQL statements, in which `:name` is a parameter.")],
-    connection: Connection,
+    file: File = None,
+    connection: Connection = "",
     param: o.Param = None,
     items: o.Items = None,
     output: Annotated[str | None, Field(description="A .csv, .parquet or .json file for the result.")] = None,
@@ -39,11 +40,12 @@ def sql_script(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    query: Annotated[str | None, Field(description="The SQL itself, in place of a file.")] = None,
 ) -> SqlResult | Plan:
     """Run a SQL script for each item, longest first, and return the rows of its last statement."""
     options = o.RunOptions.among(locals())
     target = destination(output)
-    with connect(connection).loaded(file) as engine:
+    with connect(connection).loaded(file, query) as engine:
         # A statement may not be retried alone, as inside a transaction, so the steps do the retrying.
         runs = run_items(engine, replace(options, retries=0), statement_by_statement(options))
     return runs if isinstance(runs, Plan) else deliver(runs, target)

@@ -1,5 +1,6 @@
 """Reading a user's text file, and writing a file so that nobody sees half of it."""
 
+import io
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,14 +23,14 @@ def file_error(path: Path, line: int | None, cause: str, remedy: str = "") -> Fi
     return error
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """The file as UTF-8 text in which every line ends with a line feed. Raises FileError."""
+def read_text(path: Path, most_bytes: int, newline: str | None = None) -> str:
+    """The file as UTF-8 text, with its line ends as `open` treats them. Raises FileError."""
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
         if len(data) > most_bytes:
             raise file_error(path, None, f"the file is larger than the limit of {most_bytes / 2**20:g} MiB")
-        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return io.StringIO(data.decode("utf-8-sig"), newline).read()
     except OSError as error:
         remedy = "Check the path. A deployment needs an absolute one, on the worker."
         raise file_error(path, None, str(error.strerror), remedy) from None

@@ -1,8 +1,8 @@
 """A command's result, as a table, CSV or JSON. Rows stream; none of the three holds them all."""
 
-import csv
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -15,6 +15,7 @@ Format = Literal["table", "csv", "json"]
 Rows = Iterable[Sequence[object]]
 
 _ROWS_THAT_SET_WIDTHS = 1000
+_NEEDS_QUOTES = re.compile(r'^$|^\s|\s$|[",\r\n]')
 
 
 def write_rows(columns: Sequence[str], rows: Rows, format: Format, stream: TextIO | None = None) -> None:
@@ -23,10 +24,18 @@ def write_rows(columns: Sequence[str], rows: Rows, format: Format, stream: TextI
 
 
 def _write_csv(columns: Sequence[str], rows: Rows, stream: TextIO) -> None:
-    safe = (lambda text: printable(cell(text))) if stream.isatty() else cell
-    csv.writer(stream, lineterminator="\n").writerows(
-        [safe(value) if isinstance(value, str) else value for value in row] for row in chain([columns], rows)
-    )
+    """As in PostgreSQL's CSV, NULL is an empty field and empty text is "". Python's writer cannot tell them apart."""
+    is_terminal = stream.isatty()
+
+    def field(value: object) -> str:
+        if value is None or isinstance(value, int | float):
+            return "" if value is None else str(value)
+        text = cell(value) if isinstance(value, str) else str(value)
+        text = printable(text) if is_terminal else text
+        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+    # A reader would skip an empty line.
+    stream.writelines((",".join(map(field, row)) or '""') + "\n" for row in chain([columns], rows))
 
 
 def _write_json(columns: Sequence[str], rows: Rows, stream: TextIO) -> None:
@@ -34,17 +43,23 @@ def _write_json(columns: Sequence[str], rows: Rows, stream: TextIO) -> None:
     separator = "\n"
     stream.write("[")
     for row in rows:
-        fields = ", ".join(f"{name}: {_json(value)}" for name, value in zip(names, row, strict=True))
+        fields = ", ".join(f"{name}: {json_text(value)}" for name, value in zip(names, row, strict=True))
         stream.write(f"{separator}  {{{fields}}}")
         separator = ",\n"
     stream.write("\n]\n")
 
 
-def _json(value: object) -> str:
+def json_text(value: object, ensure_ascii: bool = True) -> str:
+    """Unlike `json.dumps`, it keeps all the digits of a decimal, and writes NaN and infinity as strings."""
     if isinstance(value, Decimal | float):
-        # A decimal keeps all its digits, and JSON has no spelling for NaN or infinity.
-        return str(value) if math.isfinite(value) else json.dumps(str(value))
-    return json.dumps(value, default=str)
+        is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+        return str(value) if is_finite else json.dumps(str(value))
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(json_text(each, ensure_ascii) for each in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{json_text(str(k), ensure_ascii)}: {json_text(v, ensure_ascii)}" for k, v in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return json.dumps(value, default=str, ensure_ascii=ensure_ascii)
 
 
 def _write_table(columns: Sequence[str], rows: Rows, stream: TextIO) -> None:

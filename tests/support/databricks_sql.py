@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 
-from tests.support.cloud import Job, route
+from tests.support.cloud import Job, Reply, route
 from tests.support.databricks import CLIENT_ID, SECRET, TOKEN, Workspace
 from tests.support.spark import spark
 
@@ -92,7 +92,7 @@ class Context:
 
     @property
     def catalog(self):
-        return self.real().catalog
+        raise PermissionError("Py4JSecurityException: older shared clusters do not allow spark.catalog.")
 
     def sql(self, text, args=None):
         self.workspace.texts.append(text)
@@ -121,6 +121,8 @@ class SqlWorkspace(Workspace):
         self.history_lag = 0.0
         self.chunk_rows, self.most_rows = 100_000, None
         self.most_printed = None
+        # API 1.2 does not document its words for a context that is gone.
+        self.lost_context = "ContextNotFound"
         # Statements whose result has expired, and those that only the history still knows.
         self.expired, self.forgotten = set(), set()
         # In place of Spark: called with a statement's text, it gives the result as an Arrow table.
@@ -293,7 +295,7 @@ class SqlWorkspace(Workspace):
     @route("POST", "/api/1.2/contexts/create", "context")
     def create_context(self, request):
         if self.stopped or self.boot_looks > 0:
-            raise self.error(500, "INTERNAL_ERROR", "ClusterNotReadyException")
+            raise Reply(500, {"error": "ClusterNotReadyException"})
         self.contexts[context_id := str(uuid.uuid4().int >> 66)] = Context(self)
         return {"id": context_id}
 
@@ -342,5 +344,5 @@ class SqlWorkspace(Workspace):
 
     def context(self, fields):
         if fields["contextId"] not in self.contexts:
-            raise self.error(500, "INTERNAL_ERROR", f"ContextNotFound: {fields['contextId']}")
+            raise Reply(500, {"error": f"{self.lost_context}: {fields['contextId']}"})
         return self.contexts[fields["contextId"]]

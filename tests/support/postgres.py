@@ -20,6 +20,10 @@ def programs():
     return Path(initdb).resolve().parent if initdb else missing("PostgreSQL")
 
 
+def dump(url, *flags):
+    return subprocess.run([programs() / "pg_dump", *flags, url], check=True, capture_output=True).stdout
+
+
 @contextmanager
 def postgres():
     """Yields `postgresql://postgres:PASSWORD@127.0.0.1:PORT/postgres`."""

@@ -1,9 +1,14 @@
 """fakesnow's server, which the real Snowflake connector talks to over HTTP. It runs SQL on DuckDB."""
 
+import gzip
+import json
+import re
 from contextlib import contextmanager
 from threading import Thread
 
 import uvicorn
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 from tests.support.processes import free_port, wait_until
 
@@ -56,10 +61,37 @@ class Snowflake:
         shared_fs.duck_conn.register_filesystem(S3(files))
 
 
+_REPLIES = {}
+
+
+async def query(request):
+    """fakesnow's answer, with two things that Snowflake documents and fakesnow lacks.
+
+    CREATE SCHEMA and CREATE DATABASE also act as a USE, and a result can be fetched again by its query's id.
+    """
+    from fakesnow.server import query_request, to_conn, to_token
+
+    reply = json.loads((response := await query_request(request)).body)
+    if not reply["success"] or "queryId" not in reply["data"]:
+        return response
+    body = await request.body()
+    text = json.loads(gzip.decompress(body) if request.headers.get("Content-Encoding") else body)["sqlText"]
+    if created := re.match(r"CREATE (SCHEMA|DATABASE) (?:IF NOT EXISTS )?(\S+)", text, re.I):
+        session = to_conn(to_token(request))
+        session.cursor().execute(f"USE {created[1]} {created[2]}")
+        reply["data"] |= {"finalDatabaseName": session.database, "finalSchemaName": session.schema}
+    _REPLIES[reply["data"]["queryId"]] = reply
+    return JSONResponse(reply)
+
+
 @contextmanager
 def snowflake_server():
     from fakesnow.server import app, shared_fs
 
+    app.router.routes[:0] = [
+        Route("/queries/v1/query-request", query, methods=["POST"]),
+        Route("/queries/{id}/result", lambda request: JSONResponse(_REPLIES[request.path_params["id"]])),
+    ]
     shared_fs.duck_conn.execute("SET GLOBAL autoinstall_known_extensions = false")
     port = free_port()
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_config=None))

@@ -1,4 +1,4 @@
-"""The adapter for Kubernetes Jobs. A Job is named after its try, so creating it again finds the first."""
+"""The adapter for Kubernetes Jobs. A Job is named after its attempt, so creating it again finds the first."""
 
 import time
 from contextlib import suppress

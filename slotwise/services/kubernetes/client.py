@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
+from slotwise.services.kubernetes.manifest import KEPT_SECONDS
 
 try:
     import aiohttp
@@ -34,6 +35,10 @@ _STREAM = aiohttp.ClientTimeout(sock_connect=10, sock_read=300)
 
 class Exists(SlotwiseError):
     """An object of that name is there already."""
+
+
+class Forbidden(SlotwiseError):
+    """The identity is signed in, but may not do that."""
 
 
 class KubernetesApi:
@@ -101,6 +106,9 @@ class KubernetesApi:
         await self._load(settings)
         # No limit: each running pod's log holds a connection.
         settings.connection_pool_maxsize = 0
+        # Python 3.13 would refuse older EKS clusters, whose certificates lack key identifiers. The chain and the
+        # host name are still checked.
+        settings.disable_strict_ssl_verification = True
         return client.ApiClient(settings)
 
     async def _load(self, settings: Any) -> None:
@@ -145,10 +153,17 @@ def _refusal(code: int, body: str, retry_after: str | None) -> SlotwiseError:
     message = f"Kubernetes answered {code}: {status.get('message', '')}"
     if code == 409 and status.get("reason") == "AlreadyExists":
         return Exists(message)
-    if code in (409, 429) or (code == 403 and "exceeded quota" in message):
+    if code == 403 and "exceeded quota" in message:
+        return Busy(
+            f"{message}. A quota counts finished Jobs too, which stay for {KEPT_SECONDS // 86_400} days. To make room: "
+            "kubectl delete jobs -l app.kubernetes.io/managed-by=slotwise --field-selector status.successful=1"
+        )
+    if code in (409, 429):
         return Busy(message).after(retry_after)
     if code == 401:
         return Unreachable(message, ACCESS)
     if code == 404:
         return NotFound(message)
-    return ReplyLost(message) if code == 408 or code >= 500 else SlotwiseError(message, ROLE * (code == 403))
+    if code == 403:
+        return Forbidden(message, ROLE)
+    return ReplyLost(message) if code == 408 or code >= 500 else SlotwiseError(message)

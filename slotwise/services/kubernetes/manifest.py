@@ -49,7 +49,7 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
         "kind": "Job",
         "metadata": {"name": name, **metadata},
         "spec": {
-            # The loop does the retrying, with a Job for each try.
+            # The loop does the retrying, with a Job for each attempt.
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value}},

@@ -2,18 +2,18 @@
 
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from slotwise.common.errors import SlotwiseError
+from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.sql.binding import bind
-from slotwise.services.sql.script import Statement, needed, read_script
+from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import Table
 from slotwise.services.sql.steps import Step, plan_steps
 from slotwise.slots.stop import Stop
@@ -48,6 +48,8 @@ class Handle(NamedTuple):
     key: str
     session: str
     repeatable: bool
+    # What else the engine must know of the statement in a later process. It has no spaces.
+    detail: str = ""
 
     @classmethod
     def of(cls, attempt: Attempt, remote_id: str | None = None) -> "Handle":
@@ -57,12 +59,13 @@ class Handle(NamedTuple):
     @classmethod
     def parse(cls, run_id: str) -> "Handle":
         remote_id, _, note = run_id.partition("#")
-        key, session, kind = note.split(" ")
-        return cls(remote_id, key, session, kind == "repeatable")
+        key, session, kind, *detail = note.split(" ")
+        return cls(remote_id, key, session, kind == "repeatable", *detail)
 
     @property
     def run_id(self) -> str:
-        return f"{self.id}#{self.key} {self.session} {'repeatable' if self.repeatable else 'once'}"
+        kind = "repeatable" if self.repeatable else "once"
+        return f"{self.id}#{self.key} {self.session} {kind} {self.detail}".rstrip()
 
 
 class Engine(Adapter):
@@ -86,14 +89,20 @@ class Engine(Adapter):
         self._secrets: set[str] = set()
 
     @contextmanager
-    def loaded(self, file: str) -> Iterator[Self]:
+    def loaded(self, file: str | None, query: str | None = None) -> Iterator[Self]:
         """Read the script that this engine is to run, and refuse it if it cannot work here."""
-        statements = read_script(file, self.dialect)
+        if (file is None) == (query is None):
+            raise UsageError("Give either a file of SQL or --query.")
+        statements = (
+            parse_script(str(query), "query", self.dialect)
+            if file is None
+            else read_script(file, self.dialect)
+        )
         self.check_statements(statements)
         self.steps = plan_steps(statements, self.rolls_back_ddl)
         # The text is no part of it, so that a script can be mended and then resumed. Nor is the folder,
         # which a worker makes anew for each try.
-        self.target = f"{Path(file).name} on {self.address['connection']}"
+        self.target = f"{Path(file or 'query').name} on {self.address['connection']}"
         self._needed = needed(statements)
         self._used = {marker.name for each in statements for marker in each.markers}
         self._secrets = {secret for each in statements for secret in each.secrets}
@@ -148,6 +157,10 @@ class Engine(Adapter):
 
     def check_statements(self, statements: Sequence[Statement]) -> None:
         """Raise for a statement that this engine would not run as the script means it."""
+
+    def implied_settings(self, write: Statement, handle: Handle, since: Iterable[Statement]) -> str:
+        """The SQL that does to a new session what a finished write did to its own. `since` have run after it."""
+        return ""
 
     @abstractmethod
     def open(self, session: Session) -> None:

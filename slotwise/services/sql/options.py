@@ -13,38 +13,51 @@ from slotwise.pipelines.language.kinds import RemoteKind
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.validation import misspelt
 from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
+from slotwise.services.sql.templates import refuse_templates
 
 
 class Sql(RemoteKind):
-    """Run a SQL file."""
+    """Run a SQL file or a query."""
 
     file_keys = ("items", "file")
 
-    file: v.Word
+    file: v.Word | None = Field(default=None, description="A file of SQL statements.")
+    query: v.Word | None = Field(default=None, description="The SQL itself, in place of a file.")
     connection: v.Word = Field(description="A saved block as TYPE/NAME, or a .duckdb file.")
     output: v.Word | None = Field(default=None, description="A file for the last statement's result.")
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
         yield from super().check(task, kind, platform)
-        if not (connection := task.literal("sql", "connection")):
-            return
-        if not (engine := kind_of(connection)):
+        if task.has("sql", "file") and task.has("sql", "query"):
+            yield task.problem(
+                ["sql", "query"], f"{task.title} has both a file and a query", "Keep one of them."
+            )
+        elif not (task.has("sql", "file") or task.has("sql", "query") or misspelt(task.node["sql"], Sql)):
+            yield task.problem(["sql"], f"{task.title} has no 'file' and no 'query'", "Add one of them.")
+        connection = task.literal("sql", "connection")
+        engine = kind_of(connection) if connection else None
+        if connection and not engine:
             what = f"the connection of {task.title} is neither a saved block nor a DuckDB file"
             yield task.problem(["sql", "connection"], what, f"Write {FORMS}.")
-        elif dialect := DIALECTS[engine]:
-            yield from _check_script(task, dialect)
+        else:
+            yield from _check_script(task, DIALECTS[engine] if engine else None)
 
 
-def _check_script(task: Entry, dialect: str) -> Iterator[Problem]:
-    if not (file := task.bundled_file(task.literal("sql", "file"))):
+def _check_script(task: Entry, dialect: str | None) -> Iterator[Problem]:
+    """Where the dialect is known only once the task runs, the statements cannot be told apart yet."""
+    file, query = task.bundled_file(task.literal("sql", "file")), at(task.node, "sql", "query")
+    if not (file or (isinstance(query, str) and task.has("sql", "query"))):
         return
     # sqlglot takes as long to import as the rest of a check does.
-    from slotwise.services.sql.script import needed, read_script
+    from slotwise.services.sql.script import needed, parse_script, script_text
 
-    place, given = ("sql", "file"), _given(task)
+    place, given = ("sql", "file" if file else "query"), _given(task)
     try:
-        statements = read_script(str(file), dialect)
+        text, source = (script_text(str(file)), str(file)) if file else (str(query), "query")
+        if not dialect:
+            return refuse_templates(text, source)
+        statements = parse_script(text, source, dialect)
     except SlotwiseError as error:
         yield task.problem(place, error.message.rstrip("."), error.remedy or "Correct that file.")
         return

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from slotwise.common.errors import SlotwiseError
@@ -21,6 +22,7 @@ from slotwise.runs.retry import retry_transient
 from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
+from slotwise.services.sql.script import Statement, parse_script
 from slotwise.services.sql.spool import Spool, Table
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 
@@ -83,11 +85,22 @@ class ScriptRunner:
                 if self._steps[-1].scope == Scope.DATABASE:
                     return self._without_result(record)
                 finished = self._count_finished(len(self._steps) - 1)
-            steps = remaining(self._steps, finished)
+            steps = remaining(self._steps, finished, partial(self._implied_settings, finished))
             if finished:
                 logger().info("Going on from %s.", self._steps[finished].statement.place)
             if run := self._in_new_session(steps):
                 return run
+
+    def _implied_settings(self, finished: int, position: int) -> list[Statement]:
+        write, engine = self._steps[position].statement, self._engine
+        since = (self._steps[later].statement for later in range(position + 1, finished))
+        record = self._finished(self._steps[position])
+        text = record and engine.implied_settings(write, Handle.parse(str(record.run_id)), since)
+        return (
+            [replace(each, place=write.place) for each in parse_script(text, "", engine.dialect)]
+            if text
+            else []
+        )
 
     def _in_new_session(self, steps: list[Step]) -> Run | None:
         """None asks for another session."""

@@ -10,11 +10,18 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.files import read_text
 from slotwise.services.sql.binding import Marker, markers
+from slotwise.services.sql.dumps import take_rows_out
 from slotwise.services.sql.effects import QUERIES, Effect, Effects
-from slotwise.services.sql.splitting import QUOTED, Unclosed, Word, split
+from slotwise.services.sql.splitting import QUOTED, Unreadable, Word, split, unreadable
+from slotwise.services.sql.templates import refuse_templates
 
-MOST_BYTES = 8 * 2**20
-MOST_STATEMENTS = 10_000
+MOST_BYTES = 256 * 2**20
+# The rows of a COPY do not count.
+MOST_CHARACTERS_OF_SQL = 16 * 2**20
+MOST_STATEMENTS = 100_000
+# The name of the file in which a script from standard input is kept.
+STANDARD_INPUT = "(standard input)"
+_SPLIT = "Load data with COPY, or split the file."
 _NAMES_A_SECRET = re.compile(
     r"\w*(PASSWORD|SECRET|TOKEN|CREDENTIALS?|_KEY|CONNECTION_STRING)|IDENTIFIED|ATTACH"
 )
@@ -30,6 +37,8 @@ class Statement:
     effect: Effect
     # The temporary object or variable that it makes or changes.
     session_object: str | None
+    # The rows that follow a COPY FROM STDIN.
+    rows: str | None = None
 
     @property
     def verb(self) -> str:
@@ -47,7 +56,8 @@ class Statement:
     def digest(self) -> str:
         """The same after a change of comments or layout."""
         origin = self.words[0].start
-        return digest([self.text[word.start - origin : word.end - origin] for word in self.words])
+        words = [self.text[word.start - origin : word.end - origin] for word in self.words]
+        return digest(words if self.rows is None else [*words, self.rows])
 
     @property
     def secrets(self) -> Iterator[str]:
@@ -65,27 +75,57 @@ def needed(statements: Sequence[Statement]) -> dict[str, str]:
 
 
 def read_script(file: str, dialect: str) -> list[Statement]:
-    text = read_text(Path(file).expanduser(), MOST_BYTES)
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise SlotwiseError(f"{file}:{line}: the text is not UTF-8.", "Save the file as UTF-8.")
+    return parse_script(script_text(file), script_name(file), dialect)
+
+
+def script_text(file: str) -> str:
+    text = read_text(Path(file).expanduser(), MOST_BYTES, newline="")
+    # In a file whose own lines end with a line feed, a carriage return belongs to a value.
+    return re.sub(r"\r\n?", "\n", text) if re.match(r"[^\n]*\r", text) else text
+
+
+def script_name(file: str) -> str:
+    """The name under which errors speak of the file."""
+    return STANDARD_INPUT if Path(file).name == STANDARD_INPUT else file
+
+
+def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
     try:
+        if "\0" in text:
+            raise unreadable(text, text.index("\0"), "the text is not UTF-8.", "Save the file as UTF-8.")
+        text, copied = take_rows_out(text) if dialect == "postgres" else (text, {})
+        if len(text) - text.count("\n") > MOST_CHARACTERS_OF_SQL:
+            raise SlotwiseError(
+                f"{name}: the SQL is larger than {MOST_CHARACTERS_OF_SQL // 2**20} MiB.", _SPLIT
+            )
+        refuse_templates(text, name)
         pieces = list(islice(split(text, dialect), MOST_STATEMENTS + 1))
-    except Unclosed as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise SlotwiseError(f"{file}:{line}: {error.message}", error.remedy) from None
+    except Unreadable as error:
+        raise SlotwiseError(f"{name}:{error.line}: {error.message}", error.remedy) from None
     if not pieces:
-        raise SlotwiseError(f"{file}:1: the file holds no statement.")
+        raise SlotwiseError(f"{name}:1: the file holds no statement.")
     if len(pieces) > MOST_STATEMENTS:
-        raise SlotwiseError(
-            f"{file}: there are more than {MOST_STATEMENTS:,} statements.",
-            "Load data with COPY, or split the file.",
-        )
+        raise SlotwiseError(f"{name}: there are more than {MOST_STATEMENTS:,} statements.", _SPLIT)
     effects, statements, line, counted = Effects(dialect), [], 1, 0
     for words in pieces:
         line, counted = line + text.count("\n", counted, words[0].start), words[0].start
-        own = text[words[0].start : words[-1].end]
+        own, place = text[words[0].start : words[-1].end], f"{name}:{line}"
+        rows = copied.pop(text.find(";", words[-1].end), None) if copied else None
+        if words[0].key == "\\":
+            command = own.split()[0]
+            raise SlotwiseError(f"{place}: {command} is a command of psql, and not SQL.", "Remove the line.")
+        if rows is None and words[0].key == "COPY" and "STDIN" in (word.key for word in words):
+            raise SlotwiseError(
+                f"{place}: slotwise finds no rows for this COPY.",
+                "On PostgreSQL, begin a line with COPY, and put the rows below it as pg_dump does.",
+            )
         statements.append(
-            Statement(own, f"{file}:{line}", words, list(markers(text, words)), *effects.of(words, own))
+            Statement(own, place, words, list(markers(text, words)), *effects.of(words, own), rows)
+        )
+    for position in copied:
+        line = text.count("\n", 0, position) + 1
+        raise SlotwiseError(
+            f"{name}:{line}: this COPY is inside a string or a comment, yet rows seem to follow it.",
+            "Put a space before the word COPY.",
         )
     return statements

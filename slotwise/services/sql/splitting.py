@@ -14,7 +14,7 @@ from slotwise.common.errors import SlotwiseError
 QUOTED = "'"
 
 _CELL = re.compile(r"^-- COMMAND -{10}$", re.M)
-_STAGED_FILE = re.compile(r"(?<=\s)file://[^\s;'\"]+", re.I)
+_BARE_URL = re.compile(r"(?<=\s)(file://[^\s;'\"]+|(s3\w*|gcs|azure)://((?!\*/)[^\s;'\"$])+)", re.I)
 _ROUTINES = {"PROCEDURE", "FUNCTION", "TRIGGER", "TASK", "EVENT"}
 _TRANSACTION_WORDS = {"TRANSACTION", "TRAN", "WORK", "NAME", "ISOLATION", "READ"}
 _TRANSACTION_WORDS |= {";", "DEFERRED", "IMMEDIATE", "EXCLUSIVE"}
@@ -33,8 +33,14 @@ class Word(NamedTuple):
     end: int
 
 
-class Unclosed(SlotwiseError):
-    position = 0
+class Unreadable(SlotwiseError):
+    line = 1
+
+
+def unreadable(script: str, position: int, message: str, remedy: str = "") -> Unreadable:
+    error = Unreadable(message, remedy)
+    error.line = script.count("\n", 0, position) + 1
+    return error
 
 
 def split(script: str, dialect: str) -> Iterator[list[Word]]:
@@ -73,8 +79,11 @@ def split(script: str, dialect: str) -> Iterator[list[Word]]:
             blocks.pop()
         current.append(word)
     if blocks or awaits_body:
-        raise _unclosed(
-            "this block has no END.", (blocks or current)[0].start, "A transaction starts with `BEGIN;`."
+        raise unreadable(
+            script,
+            (blocks or current)[0].start,
+            "this block has no END.",
+            "A transaction starts with `BEGIN;`.",
         )
     if current:
         yield current
@@ -105,15 +114,15 @@ def _head(words: Sequence[Word]) -> set[str]:
 
 def _words(script: str, dialect: str) -> list[Word]:
     if dialect == "snowflake":
-        # The `/*` of `PUT file:///data/*.csv` opens no comment.
-        script = _STAGED_FILE.sub(lambda path: path[0].replace("/", "_"), script)
+        # Neither `PUT file:///data/*.csv` nor `COPY INTO t FROM s3://bucket--a/` opens a comment.
+        script = _BARE_URL.sub(lambda url: re.sub("[/-]", "_", url[0]), script)
     tokenizer = _tokenizer(dialect)(dialect=dialect)
     try:
         tokens = tokenizer.tokenize(script)
     except TokenError:
         read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
         position = len(script) - len(script[read:].lstrip())
-        raise _unclosed("a string, quoted name or comment is not closed.", position) from None
+        raise unreadable(script, position, "a string, quoted name or comment is not closed.") from None
     return [
         Word(
             QUOTED
@@ -136,9 +145,3 @@ def _tokenizer(dialect: str) -> type[Tokenizer]:
         # The body of a Python function or a metric view.
         changes["RAW_STRINGS"] = [*base.RAW_STRINGS, "$$"]
     return type("Tokenizer", (base,), changes)
-
-
-def _unclosed(message: str, position: int, remedy: str = "") -> Unclosed:
-    error = Unclosed(message, remedy)
-    error.position = position
-    return error

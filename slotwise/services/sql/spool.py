@@ -3,7 +3,9 @@
 A file is its number of rows, then pickles: the column names, and each chunk. Only its user can reach it.
 """
 
+import hashlib
 import pickle
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -65,11 +67,20 @@ class Spool:
                 yield pickle.load(file)
 
 
+def keep_script(data: bytes, name: str) -> Path:
+    """Keep a script that is in no file of the user's, for as long as a result is kept."""
+    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = _folder() / hashlib.sha256(data).hexdigest()[:32] / name
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(data)
+    return path
+
+
 def remove_old_spools() -> None:
     for path in _folder().glob("*"):
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - KEEP_SECONDS:
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
 def _folder() -> Path:

@@ -1,7 +1,7 @@
 """A script as steps, and where to take it up again when its session is gone. It talks to no engine."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -77,8 +77,13 @@ def _transactions(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
         )
 
 
-def remaining(steps: Sequence[Step], finished: int) -> list[Step]:
-    """What a new session must run when the first `finished` steps are done: their settings, then the rest."""
+def remaining(
+    steps: Sequence[Step], finished: int, implied: Callable[[int], Sequence[Statement]] = lambda _: ()
+) -> list[Step]:
+    """What a new session must run when the first `finished` steps are done: their settings, then the rest.
+
+    `implied` gives the settings that the finished write at a position made as it ran.
+    """
     done, rest = steps[:finished], list(steps[finished:])
     if not rest:
         return []
@@ -91,13 +96,17 @@ def remaining(steps: Sequence[Step], finished: int) -> list[Step]:
     last_write = max((place for place, step in enumerate(done) if step.scope == Scope.DATABASE), default=-1)
     stale = [step.statement for step in done[: last_write + 1] if _holds_data(step.statement)]
     gone = {statement.session_object for statement in stale}
-    replay = [
-        step
-        for step in done
-        if step.statement.effect in (Effect.SETTING, Effect.SNAPSHOT)
-        and step.statement.session_object not in gone
-        and not (step.in_transaction and step.statement.keys & {"LOCAL", "TRANSACTION", "CONSTRAINTS"})
-    ]
+    replay: list[Step] = []
+    for position, step in enumerate(done):
+        statement = step.statement
+        if step.scope == Scope.DATABASE:
+            replay += [Step(setting, Scope.SESSION, step.digest, False) for setting in implied(position)]
+        elif (
+            statement.effect in (Effect.SETTING, Effect.SNAPSHOT)
+            and statement.session_object not in gone
+            and not (step.in_transaction and statement.keys & {"LOCAL", "TRANSACTION", "CONSTRAINTS"})
+        ):
+            replay.append(step)
     for statement in {each.session_object: each for each in reversed(stale)}.values():
         if any(_may_use(step.statement, statement.session_object) for step in replay + rest):
             raise SlotwiseError(

@@ -1,8 +1,7 @@
 """A result's chunks as rows to print, or as Arrow batches of one schema for Parquet."""
 
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -10,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.output import Format
+from slotwise.common.output import Format, json_text
+from slotwise.services.sql.arrow_columns import check_range, leaf_types, with_shortest_floats
 from slotwise.services.sql.spool import CHUNK_ROWS, Chunk
 
 Row = tuple[Any, ...]
+_DAY = 86_400 * 10**9
 _UNFIT = (pa.ArrowException, KeyError, OverflowError, TypeError, ValueError)
 
 
@@ -21,7 +22,7 @@ def rows(chunks: Iterable[Chunk], format: Format | None = None) -> Iterator[Row]
     """Python's values; with `format`, those that it cannot show become text."""
     for chunk in chunks:
         for start in range(0, len(chunk), CHUNK_ROWS):
-            columns = _columns(chunk[start : start + CHUNK_ROWS])
+            columns = _columns(chunk[start : start + CHUNK_ROWS], for_display=bool(format))
             yield from zip(*(_showable(each, format) if format else each for each in columns), strict=True)
 
 
@@ -42,76 +43,107 @@ def arrow_schema(names: Sequence[str], chunks: Iterable[Chunk]) -> pa.Schema:
     """Types that hold every chunk. Drivers that give Python's values name no types, so the values tell."""
     seen: list[set[pa.DataType]] = [set() for _ in names]
     for chunk in chunks:
-        types = map(_type, _columns(chunk)) if isinstance(chunk, list) else chunk.schema.types
+        types = (
+            map(_type, _columns(chunk)) if isinstance(chunk, list) else map(_for_parquet, chunk.schema.types)
+        )
         for kinds, kind in zip(seen, types, strict=False):
             kinds.add(kind)
     return pa.schema(zip(distinct(names), map(_widest, seen), strict=True))
 
 
 def arrow_batch(chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
-    if not isinstance(chunk, list):
-        arrays = [column.cast(kind) for column, kind in zip(chunk.columns, schema.types, strict=True)]
-    else:
+    if isinstance(chunk, list):
         arrays = [
-            pa.array(
-                [None if v is None else str(_text(v)) for v in column] if kind == pa.string() else column,
-                kind,
-            )
+            _as_text(column) if kind == pa.string() else pa.array(column, kind)
             for column, kind in zip(_columns(chunk), schema.types, strict=True)
         ]
+    else:
+        arrays = [
+            column.cast(kind) if _for_parquet(column.type) == column.type else _as_text(_values(name, column))
+            for name, column, kind in zip(schema.names, chunk.columns, schema.types, strict=True)
+        ]
+        for array in arrays:
+            # This refuses a number that has more digits than its type allows.
+            array.validate(full=True)
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _columns(chunk: Chunk) -> list[Sequence[Any]]:
+def _as_text(column: Sequence[Any]) -> pa.Array:
+    return pa.array([None if value is None else str(_text(value)) for value in column], pa.string())
+
+
+def _columns(chunk: Chunk, for_display: bool = False) -> list[Sequence[Any]]:
     if isinstance(chunk, list):
         return list(zip(*chunk, strict=True))
-    columns = []
-    for name, column in zip(chunk.schema.names, chunk.columns, strict=True):
-        try:
-            columns.append(column.to_pylist(maps_as_pydicts="strict"))
-        except _UNFIT as error:
-            raise SlotwiseError(
-                f"The column {name} holds a value that cannot be shown, such as an infinite date: {error}.",
-                "Cast it to text in the query.",
-            ) from None
-    return columns
+    return [
+        _values(name, with_shortest_floats(column) if for_display else column)
+        for name, column in zip(chunk.schema.names, chunk.columns, strict=True)
+    ]
+
+
+def _values(name: str, column: pa.Array) -> Sequence[Any]:
+    try:
+        check_range(column)
+        return list(column.to_pylist(maps_as_pydicts="strict"))
+    except _UNFIT as error:
+        raise SlotwiseError(
+            f"The column {name} holds a value that cannot be shown, such as an infinite date: {error}.",
+            "Cast it to text in the query.",
+        ) from None
 
 
 def _showable(column: Sequence[Any], format: Format) -> Sequence[Any]:
-    odd: tuple[type, ...] = (bytes, timedelta, pa.MonthDayNano)
+    odd: tuple[type, ...] = (bytes, timedelta, tuple, dict, list)
     if format != "json":
-        odd += (dict, list, bool, Decimal)
+        odd += (bool, Decimal)
     if not any(issubclass(kind, odd) for kind in set(map(type, column))):
         return column
-    return [_text(value) if isinstance(value, odd) else value for value in column]
+    spell = _spelled if format == "json" else _text
+    return [spell(value) if isinstance(value, odd) else value for value in column]
 
 
 def _text(value: Any) -> Any:
-    spell = next((spell for kind, spell in _SPELLINGS.items() if isinstance(value, kind)), None)
-    return spell(value) if spell else value
+    value = _spelled(value)
+    if isinstance(value, dict | list | bool):
+        return json_text(value, ensure_ascii=False)
+    # str() spells a zero of ten places 0E-10.
+    return f"{value:f}" if isinstance(value, Decimal) and "E" in str(value) else value
 
 
-def _interval(months: int, days: int, nanoseconds: int) -> str:
+def _spelled(value: Any) -> Any:
+    """The value with binary data and intervals as text, at any depth."""
+    match value:
+        case bytes():
+            return value.hex()
+        case timedelta():
+            nanoseconds = value // timedelta(microseconds=1) * 1000 + getattr(value, "nanoseconds", 0)
+            days = abs(nanoseconds) // _DAY * (-1 if nanoseconds < 0 else 1)
+            return _interval(0, days, nanoseconds - days * _DAY)
+        case tuple() if hasattr(value, "months"):
+            return _interval(*value)
+        case list() | tuple():
+            return list(map(_spelled, value))
+        case dict():
+            return {_spelled(key): _spelled(each) for key, each in value.items()}
+    return value
+
+
+def _interval(months: int, days: int = 0, nanoseconds: int = 0) -> str:
     return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"
 
 
-_SPELLINGS: dict[Any, Callable[[Any], Any]] = {
-    bytes: bytes.hex,
-    pa.MonthDayNano: lambda value: _interval(*value),
-    timedelta: lambda value: _interval(0, value.days, value.seconds * 10**9 + value.microseconds * 1000),
-    dict | list | bool: lambda value: json.dumps(value, default=str, ensure_ascii=False),
-    # str() spells a zero of ten places 0E-10.
-    Decimal: lambda value: f"{value:f}" if "E" in str(value) else value,
-}
+def _for_parquet(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no type for an interval with months."""
+    return pa.string() if any(map(pa.types.is_interval, leaf_types(kind))) else kind
 
 
 def _holds_objects(values: Sequence[Any]) -> bool:
-    return any(isinstance(v, dict) or (isinstance(v, list) and _holds_objects(v)) for v in values)
+    return any(isinstance(v, dict | tuple) or (isinstance(v, list) and _holds_objects(v)) for v in values)
 
 
 def _type(column: Sequence[Any]) -> pa.DataType:
-    # A JSON column has no one shape.
-    if _holds_objects(column):
+    # A JSON column has no one shape. Among bytes, Arrow would take text for bytes.
+    if _holds_objects(column) or {str, bytes} <= set(map(type, column)):
         return pa.string()
     try:
         kind = pa.array(column).type

@@ -62,9 +62,9 @@ def pg(on, postgres_url, unique):
     SqlAlchemyConnector(connection_info=url.replace("postgresql", "postgresql+psycopg2", 1)).save(unique)
     scripts, direct = on(f"sqlalchemy-connector/{unique}"), cursor(url)
 
-    def ask(sql):
+    def ask(sql, values=None):
         with direct.connection.cursor() as own:
-            own.execute(sql)
+            own.execute(sql, values)
             return own.description and own.fetchall()
 
     scripts.ask, scripts.url = ask, url

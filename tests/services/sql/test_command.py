@@ -1,5 +1,6 @@
 """The command and the subflow, on DuckDB."""
 
+import io
 import json
 import pickle
 import shutil
@@ -56,6 +57,30 @@ def test_a_missing_parameter_is_reported_before_anything_runs(duck):
     assert "s.sql:2: there is no value for :day" in result.stderr
     assert "'dya'" in result.stderr
     assert not Path("data").exists()
+
+
+def test_a_query_and_standard_input_run_as_a_file_does(slotwise, monkeypatch):
+    def run(*source, text=""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return slotwise("sql", *source, "--connection", "x.duckdb", "--format", "csv", "--param", "n=é")
+
+    assert run("--query", "select :n as n").stdout == run("-", text="select :n as n").stdout == "n\né\n"
+    assert "(standard input):2: " in run("-", text="select :n;\nselect nothing").stderr
+    assert run().returncode == run("s.sql", "--query", "select 1").returncode == 2
+
+
+def test_check_finds_a_template_whatever_the_connection(slotwise):
+    Path("s.sql").write_text("SELECT 1;\nSELECT '{{ ds }}'")
+    tasks = [
+        {"name": "file", "sql": {"file": "s.sql", "connection": "sqlalchemy-connector/any"}},
+        {"name": "query", "sql": {"query": "SELECT '${{ parameters.day }}'", "connection": "x.duckdb"}},
+    ]
+    Path("p.yaml").write_text(json.dumps({"name": "p", "parameters": {"day": "1"}, "tasks": tasks}))
+
+    result = slotwise("pipeline", "check", "p.yaml")
+
+    assert result.returncode == 1
+    assert all(text in result.stderr for text in ("s.sql:2: {{ ds }}", "Write :ds ", "Write :day "))
 
 
 def test_a_plan_starts_nothing(duck):

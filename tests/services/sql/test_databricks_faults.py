@@ -12,7 +12,7 @@ import time_machine
 from slotwise.testing import meanwhile
 from tests.support.cloud import Fault
 from tests.support.databricks_sql import READ_JOB, WRITE_JOB
-from tests.support.processes import BIN, running, wait_until
+from tests.support.processes import forked, wait_until
 
 JOB = ("--param", "name=a", "seconds=0", "fail=0")
 HELD = ("--param", "name=a", "seconds=inf", "fail=0")
@@ -64,7 +64,7 @@ def test_a_query_of_three_hours_outlives_its_tokens_and_dropped_connections(
 @both
 def test_after_a_kill_resume_follows_the_running_statement_and_repeats_none(sql, workspace):
     script = ";".join(WRITE_JOB.replace(":seconds", seconds) for seconds in ("0", ":seconds", "0"))
-    with running([BIN / "slotwise", *sql.arguments(script, *HELD)]) as process:
+    with forked(sql.arguments(script, *HELD)) as process:
         wait_until(lambda: len(workspace.jobs) == 2 or process.poll() is not None)
     reads = workspace.calls["read"]
 
@@ -120,6 +120,21 @@ def test_after_a_cluster_restarts_only_a_read_is_sent_again(cluster, workspace, 
     assert (result.returncode, len(workspace.jobs)) == (code, jobs), result.stderr
 
 
+def test_a_context_that_is_lost_in_unknown_words_is_not_polled_for_ever(cluster, workspace, monkeypatch):
+    monkeypatch.setattr("slotwise.services.sql.engines.databricks_cluster.CONTEXT_SECONDS", 0.5)
+    workspace.lost_context = "java.util.NoSuchElementException"
+
+    def restart():
+        wait_until(lambda: workspace.jobs)
+        with workspace.lock:
+            workspace.drop_context(*workspace.contexts)
+
+    with meanwhile(restart):
+        result = cluster(WRITE_JOB, *HELD, "--timeout", 60)
+
+    assert "Whether this write ran cannot be told" in result.stderr and "Timed out" not in result.stderr
+
+
 def test_a_result_comes_whole_through_failed_downloads_with_no_authorization(
     warehouse, workspace, monkeypatch
 ):
@@ -153,7 +168,7 @@ def test_a_warehouse_refuses_session_state_before_anything_runs(warehouse, works
 
 
 @both
-def test_values_travel_beside_the_text_and_nothing_else_is_sent(sql, workspace):
+def test_values_are_sent_beside_the_text_and_nothing_else_is_sent(sql, workspace):
     sql(WRITE_JOB, "--param", "name=it's", "seconds=0", "fail=0")
 
     assert [text.endswith(WRITE_JOB) for text in workspace.texts] == [True]

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from slotwise.testing import meanwhile
-from tests.support.processes import BIN, running, wait_until
+from tests.support.processes import forked, wait_until
 
 WAITING = "FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
 HELD_WRITE = "INSERT INTO t SELECT 2 FROM gate"
@@ -39,11 +39,11 @@ def dropping_the_connection(held):
 def kill_while_held(held, script):
     with (
         Path("log").open("w") as log,
-        running([BIN / "slotwise", *held.arguments(script)], stderr=log) as process,
+        forked(held.arguments(script), stderr=log) as process,
     ):
         wait_until(lambda: held.waiting() or process.poll() is not None)
     assert held.waiting(), Path("log").read_text()
-    return re.search(r"Beginning flow run '([^']+)'", Path("log").read_text())[1]
+    return re.search(r"/runs/flow-run/([0-9a-f-]{36})", Path("log").read_text())[1]
 
 
 def test_a_write_that_outlived_a_kill_is_never_sent_again(held):

@@ -24,6 +24,25 @@ def read(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
+    ("text", "marker"),
+    [
+        ("'{{ ds }}'", "ds"),
+        ("'${{ parameters.day }}'", "day"),
+        ("t_{{ds_nodash}}", "ds_nodash"),
+        ("'from {{ params.region }}'", "region"),
+        ("{{ table }}", "table"),
+    ],
+)
+def test_a_template_is_refused_with_the_marker_to_write(read, text, marker):
+    with pytest.raises(SlotwiseError, match=rf"(?s)s.sql:2: .* is a template.*Write :{marker} "):
+        read(f"-- it's {{{{ ds }}}}\nSELECT {text}")
+
+
+def test_braces_that_are_data_are_no_template(read):
+    assert read("SELECT '{{a},{b}}', '{{a}}', 'Dear {{ name }}' /* {{ ds }} */")
+
+
+@pytest.mark.parametrize(
     ("dialect", "whole"),
     [
         ("postgres", "SELECT 'a;b', \"c;d\", 'back\\', E'\\';' /* ; /* ; */ ; */ + 1"),
@@ -51,6 +70,8 @@ def read(tmp_path_factory):
         ),
         ("snowflake", "EXECUTE IMMEDIATE $$ BEGIN RETURN 1; END; $$"),
         ("snowflake", "PUT file:///data/*.csv @stage"),
+        ("snowflake", "COPY INTO t FROM s3://bucket--a/data/*.csv"),
+        ("snowflake", "COPY INTO azure://account.example/box/ FROM t"),
         ("snowflake", "SELECT 1 // it's;\n + 1"),
         ("sqlite", "CREATE TRIGGER x AFTER INSERT ON t BEGIN DELETE FROM a; DELETE FROM b; END"),
     ],

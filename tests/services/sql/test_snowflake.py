@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 
 import pytest
-from fakesnow.server import app, query_request
+from fakesnow.server import app
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from tests.support.processes import BIN, running, wait_until
+from tests.support import snowflake
+from tests.support.processes import forked, wait_until
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def account(monkeypatch):
         return JSONResponse({"success": True})
 
     async def query(request):
-        reply = await query_request(request)
+        reply = await snowflake.query(request)
         account.lose -= 1
         return Response(status_code=503) if account.lose >= 0 else reply
 
@@ -48,12 +49,24 @@ SCRIPT = "INSERT INTO t VALUES (1); SELECT n FROM t"
 def test_after_a_kill_resume_follows_the_query_by_its_id(snow, account):
     snow("CREATE TABLE t (n INT)")
     account.state, account.polled = {"status": "RUNNING"}, []
-    with running([BIN / "slotwise", *snow.arguments(SCRIPT)]) as process:
+    with forked(snow.arguments(SCRIPT)) as process:
         wait_until(lambda: account.polled or process.poll() is not None)
     first, account.state, account.polled = account.polled[0], {"status": "SUCCESS"}, []
 
     assert snow.rows(SCRIPT, "--resume", file="s.sql") == [(1,)]
     assert account.polled[0] == first
+
+
+@pytest.mark.parametrize("create", ["CREATE SCHEMA", "CREATE SCHEMA IF NOT EXISTS"])
+def test_a_resumed_script_goes_on_in_the_schema_that_it_created(snow, create):
+    script = f"CREATE TABLE t (n INT); {create} new; CREATE TABLE t (n INT); INSERT INTO t SELECT "
+    assert snow(script + "nothing").returncode == 1
+
+    assert snow(script + "1", "--resume").returncode == 0
+
+    assert snow.rows("SELECT (SELECT count(*) FROM public.t) AS a, (SELECT count(*) FROM new.t) AS b") == [
+        (0, 1)
+    ]
 
 
 def test_a_timeout_aborts_the_query(snow, account):

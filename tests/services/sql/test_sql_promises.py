@@ -1,8 +1,10 @@
 from types import SimpleNamespace
 
 import pytest
+from fakesnow.server import app
 
 from slotwise.testing import Promises
+from tests.services.sql.stand_ins import DuckDBJobs, SnowflakeJobs
 from tests.support.databricks_sql import READ_JOB, WRITE_JOB, SqlWorkspace
 
 
@@ -12,10 +14,22 @@ def remote(request, server, unique, tmp_path):
         yield workspace.as_remote(unique, tmp_path, request.cls.compute, request.cls.script)
 
 
-class TestWarehouse(Promises):
-    """A write that the history never lists is left in doubt, which test_databricks_faults.py shows."""
+LOST_REPLY = "test_a_lost_reply_to_a_start_never_makes_a_second_run"
+THROTTLING = "test_throttling_and_failed_polls_fail_nothing"
+RESUME = "test_after_a_kill_resume_reattaches_keeps_what_succeeded_and_runs_the_rest"
+CANCEL = "test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from"
 
+
+class TestWarehouse(Promises):
+    compute, script = "warehouse", WRITE_JOB
+    cannot_hold = {
+        LOST_REPLY: "A write that the history never lists is left in doubt, so the run stops there."
+    }
+
+
+class TestWarehouseReads:
     compute, script = "warehouse", READ_JOB
+    test_a_lost_reply_to_a_start_never_makes_a_second_run = getattr(Promises, LOST_REPLY)
 
 
 class TestCluster(Promises):
@@ -27,13 +41,13 @@ JOBS = """
 CREATE EXTENSION dblink;
 CREATE TABLE jobs (id serial, name text, start float, seconds float, stop float, outcome text);
 CREATE FUNCTION clock() RETURNS float RETURN extract(epoch FROM clock_timestamp());
-CREATE PROCEDURE job(called text, lasting float, fail int) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE job(called text, wanted float, fail int) LANGUAGE plpgsql AS $$
 DECLARE me int; ending text := 'succeeded';
 BEGIN
   PERFORM dblink_connect('{url}');
   BEGIN
     SELECT id INTO me FROM dblink(format(
-      'INSERT INTO jobs (name, start, seconds) VALUES (%L, clock(), %L) RETURNING id', called, lasting
+      'INSERT INTO jobs (name, start, seconds) VALUES (%L, clock(), %L) RETURNING id', called, wanted
     )) AS new(id int);
     WHILE (SELECT clock() < start + seconds FROM jobs WHERE id = me) LOOP PERFORM pg_sleep(0.02); END LOOP;
     IF (SELECT count(*) <= fail FROM jobs WHERE name = called) THEN ending := 'boom in ' || called; END IF;
@@ -78,13 +92,34 @@ NO_HANDLE = "A statement belongs to its connection, which no other process can t
 class TestPostgres(Promises):
     """test_postgres.py shows what it does in place of the promises about lost replies and kills."""
 
-    cannot_hold = {
-        "test_a_lost_reply_to_a_start_never_makes_a_second_run": NO_REQUESTS,
-        "test_throttling_and_failed_polls_fail_nothing": NO_REQUESTS,
-        "test_after_a_kill_resume_reattaches_keeps_what_succeeded_and_runs_the_rest": NO_HANDLE,
-        "test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from": NO_HANDLE,
-    }
+    cannot_hold = {LOST_REPLY: NO_REQUESTS, THROTTLING: NO_REQUESTS, RESUME: NO_HANDLE, CANCEL: NO_HANDLE}
 
     @pytest.fixture
     def remote(self, pg, tmp_path):
         return Postgres(pg, tmp_path)
+
+
+class TestDuckDB(Promises):
+    cannot_hold = {
+        **dict.fromkeys([LOST_REPLY, THROTTLING], "DuckDB runs inside the process, with no requests."),
+        **dict.fromkeys([RESUME, CANCEL], "A statement ends with its process, so nothing is left to follow."),
+    }
+
+    @pytest.fixture
+    def remote(self, server, tmp_path):
+        return DuckDBJobs(tmp_path)
+
+
+class TestSnowflake(Promises):
+    """test_snowflake.py shows that such a write is never sent again, and that one with an id is followed."""
+
+    cannot_hold = dict.fromkeys(
+        [LOST_REPLY, THROTTLING, RESUME, CANCEL],
+        "Only the reply to a write holds its query id, so a write with no such reply is left in doubt.",
+    )
+
+    @pytest.fixture
+    def remote(self, snow, tmp_path, monkeypatch):
+        jobs = SnowflakeJobs(snow.connection, tmp_path)
+        monkeypatch.setattr(app.router, "routes", jobs.routes + app.router.routes)
+        return jobs

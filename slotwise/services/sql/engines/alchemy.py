@@ -1,5 +1,6 @@
 """The adapter for a prefect-sqlalchemy block: PostgreSQL, Redshift and whatever else SQLAlchemy reaches."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,10 +15,13 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.service import Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Handle, Session, StatementRequest
+from slotwise.services.sql.engines.postgres_values import read_exactly
 from slotwise.services.sql.engines.threaded import ThreadedEngine
+from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, Table
 
 DIALECTS = {"postgresql": "postgres", "cockroachdb": "postgres", "mssql": "tsql", "mariadb": "mysql"}
+PSYCOPG = ("psycopg2", "psycopg")
 CANCEL = text(
     "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid()"
     " AND (application_name = :key OR strpos(query, :key) > 0)"
@@ -38,9 +42,18 @@ class SqlAlchemyEngine(ThreadedEngine):
         self.dialect = name if Dialect.get(name) else ""
         # Redshift's TRUNCATE commits, and Redshift is often reached as if it were PostgreSQL.
         self.rolls_back_ddl = name in ("postgres", "sqlite") and "redshift" not in (self._pool.url.host or "")
-        if self._pool.driver in ("psycopg2", "psycopg"):
+        if self._pool.driver in PSYCOPG:
+            event.listen(self._pool, "connect", lambda driver, _: read_exactly(self._pool.driver, driver))
             # A firewall drops a connection that is silent for the hours of a query.
             event.listen(self._pool, "do_connect", _keep_alive)
+
+    def check_statements(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if statement.rows is not None and self._pool.driver not in PSYCOPG:
+                raise SlotwiseError(
+                    f"{statement.place}: slotwise cannot send a COPY's rows through the driver {self._pool.driver}.",
+                    "Name psycopg or psycopg2 in the block, or run pg_dump with --inserts.",
+                )
 
     def check(self, concurrency: int) -> None:
         self._connect(SlotwiseError).close()
@@ -70,9 +83,13 @@ class SqlAlchemyEngine(ThreadedEngine):
                 "max_row_buffer": CHUNK_ROWS,
                 "no_parameters": values is None,
             }
-            with connection.exec_driver_sql(sql, values, options) as result:
-                chunks = map(_plain, result.partitions(CHUNK_ROWS)) if result.returns_rows else ()
-                yield Table(list(result.keys()) if result.returns_rows else (), chunks)
+            if statement.rows is not None:
+                self._copy(connection, sql, statement.rows)
+                yield Table()
+            else:
+                with connection.exec_driver_sql(sql, values, options) as result:
+                    chunks = map(_plain, result.partitions(CHUNK_ROWS)) if result.returns_rows else ()
+                    yield Table(list(result.keys()) if result.returns_rows else (), chunks)
             if statement.effect == Effect.END:
                 scripted = connection.info["scripted transaction"] = False
             if not scripted:
@@ -107,6 +124,18 @@ class SqlAlchemyEngine(ThreadedEngine):
         elif self.dialect != "sqlite":
             raise SlotwiseError("On this engine only the process that sent a statement can cancel it.")
 
+    def _copy(self, connection: Connection, sql: str, rows: str) -> None:
+        driver: Any = connection.connection.dbapi_connection
+        try:
+            with driver.cursor() as cursor:
+                if self._pool.driver == "psycopg2":
+                    cursor.copy_expert(sql, io.StringIO(rows, newline=""))
+                else:
+                    with cursor.copy(sql) as copy:
+                        copy.write(rows)
+        except driver.Error as error:
+            raise DBAPIError(None, None, error, connection_invalidated=bool(driver.closed)) from None
+
     def _connect(self, failure: type[SlotwiseError]) -> Connection:
         try:
             connection: Connection = self._pool.connect()
@@ -129,4 +158,11 @@ def _keep_alive(dialect: object, record: object, arguments: object, options: dic
 
 
 def _plain(rows: Sequence[Any]) -> list[tuple[Any, ...]]:
-    return [tuple([bytes(v) if type(v) is memoryview else v for v in row]) for row in rows]
+    return [tuple([_plain_value(v) if type(v) in (memoryview, list) else v for v in row]) for row in rows]
+
+
+def _plain_value(value: Any) -> Any:
+    """psycopg2 gives binary data as a memoryview, which cannot be kept on disk."""
+    if isinstance(value, list):
+        return list(map(_plain_value, value))
+    return bytes(value) if isinstance(value, memoryview) else value

@@ -8,6 +8,7 @@ import base64
 import json
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
@@ -19,17 +20,21 @@ from databricks.sdk.service.compute import CommandStatus, ContextStatus, Languag
 
 from slotwise.blocks import DatabricksSql
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.http import Rejected
 from slotwise.runs.retry import retry_transient
 from slotwise.service import Attempt, Busy, NotFound, Phase, ReplyLost, Status
-from slotwise.services.databricks.client import Workspace
+from slotwise.services.databricks.client import ServerError, Workspace
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.spool import Chunk, Table
 from slotwise.slots.stop import Stop
 
 PROGRAM = files(__package__).joinpath("on_cluster.py").read_text()
-# How much a command may print is not documented, so a page that comes back cut is asked for in halves.
-PAGE_BYTES, LEAST_PAGE_BYTES = 2**20, 2**12
+# How much a command may print is not documented, so a page that comes back cut is asked for in smaller ones.
+# Up to Runtime 16.4 a notebook cuts its output at 50,000 characters, which SMALL_PAGE_BYTES fits as base64.
+PAGE_BYTES, SMALL_PAGE_BYTES, LEAST_PAGE_BYTES = 2**20, 2**15, 2**12
+# A context counts as lost when its cluster is up, and has answered only errors about it for this long.
+CONTEXT_SECONDS = 600.0
 UP = (State.RUNNING, State.RESIZING)
 ENDED = (CommandStatus.FINISHED, CommandStatus.ERROR, CommandStatus.CANCELLED)
 Json = dict[str, Any]
@@ -47,6 +52,7 @@ class DatabricksCluster(Engine):
         self._starting = False
         self._lock = threading.Lock()
         self._cancelled: set[str] = set()
+        self._failing_since: dict[str, float] = {}
 
     def check(self, concurrency: int) -> None:
         try:
@@ -154,7 +160,7 @@ class DatabricksCluster(Engine):
                 page = self._page(handle, file.tell(), size, stop)
                 if len(page) == min(size, total - file.tell()):
                     file.write(page)
-                elif (size := size // 2) < LEAST_PAGE_BYTES:
+                elif (size := min(size // 2, SMALL_PAGE_BYTES)) < LEAST_PAGE_BYTES:
                     raise SlotwiseError(
                         "The cluster cuts its answers short, so the result cannot be read whole."
                     )
@@ -173,7 +179,7 @@ class DatabricksCluster(Engine):
             return b""
 
     def _command(self, context: str, request: Json) -> str:
-        # The request travels as one Python string, which the program reads as JSON.
+        # The request is sent as one Python string, which the program reads as JSON.
         call = f"print(serve(spark, globals().setdefault('slotwise', {{}}), {json.dumps(request)!a}))"
         with self._client() as client:
             created: Any = client.command_execution.execute(
@@ -186,8 +192,14 @@ class DatabricksCluster(Engine):
 
     def _answer(self, context: str, command: str) -> Json:
         """What the program printed. Raises Busy, with the command's state, until it has ended."""
-        with self._client() as client:
-            reply = client.command_execution.command_status(self._id, context, command)
+        try:
+            with self._client() as client:
+                reply = client.command_execution.command_status(self._id, context, command)
+        except (ServerError, Rejected) as error:
+            if self._is_lost(context):
+                raise NotFound(error.message) from None
+            raise
+        self._failing_since.pop(context, None)
         if reply.status not in ENDED:
             raise Busy((reply.status or CommandStatus.RUNNING).name).after(0.1)
         if reply.results and reply.results.result_type == ResultType.TEXT:
@@ -209,6 +221,18 @@ class DatabricksCluster(Engine):
             if not self._is_up():
                 raise NotFound(error.message) from None
             raise
+
+    def _is_lost(self, context: str) -> bool:
+        """How the API words a lost context is not documented, so this does not rest on the words alone."""
+        with self._workspace.client() as client:
+            client.clusters.get(self._id)
+            try:
+                return (
+                    client.command_execution.context_status(self._id, context).status == ContextStatus.ERROR
+                )
+            except (ServerError, Rejected):
+                since = self._failing_since.setdefault(context, time.monotonic())
+                return time.monotonic() > since + CONTEXT_SECONDS
 
     def _is_up(self) -> bool:
         try:

@@ -4,7 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from slotwise.common.duckdb_file import DatabaseLocked, open_duckdb
@@ -18,6 +20,8 @@ from slotwise.services.sql.spool import CHUNK_ROWS, Table
 
 # A file that one thread is closing cannot be opened by another.
 _opening = threading.Lock()
+# DuckDB's own conversion to Arrow changes these types' values, or gives their inner bytes.
+_AS_TEXT = {"uhugeint", "bignum", "bit", "time with time zone", "time_ns", "union", "variant", "geometry"}
 
 
 class DuckDBFile(ThreadedEngine):
@@ -46,7 +50,7 @@ class DuckDBFile(ThreadedEngine):
         if result is None or (placeholder and statement.verb not in CHANGES | QUERIES):
             yield Table()
         else:
-            reader = result.to_arrow_reader(CHUNK_ROWS)
+            reader = _exact(result).to_arrow_reader(CHUNK_ROWS)
             yield Table(names, chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]))
 
     def is_write_conflict(self, error: Exception) -> bool:
@@ -59,3 +63,19 @@ class DuckDBFile(ThreadedEngine):
     def close(self, session: Session) -> None:
         with _opening:
             super().close(session)
+
+
+def _exact(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    if not any(map(_needs_text, result.types)):
+        return result
+    names = (name.replace('"', '""') for name in result.columns)
+    columns = (
+        f'#{place}{"::VARCHAR" if _needs_text(kind) else ""} AS "{name}"'
+        for place, (name, kind) in enumerate(zip(names, result.types, strict=True), 1)
+    )
+    return result.project(", ".join(columns))
+
+
+def _needs_text(kind: Any) -> bool:
+    parts = kind.children if kind.id in ("list", "array", "struct", "tuple", "map") else ()
+    return kind.id in _AS_TEXT or any(_needs_text(part) for _, part in parts if not isinstance(part, int))

@@ -61,10 +61,11 @@ def execute(spark: Any, request: dict[str, Any], memory: dict[str, Any]) -> dict
     frame, ran = None, False
     try:
         if not memory.get("placed"):
-            if request["catalog"]:
-                spark.catalog.setCurrentCatalog(request["catalog"])
-            if request["schema"]:
-                spark.catalog.setCurrentDatabase(request["schema"])
+            # Older shared clusters refuse the methods of `spark.catalog`.
+            for kind in ("catalog", "schema"):
+                if request[kind]:
+                    verb = "SET CATALOG" if kind == "catalog" else "USE SCHEMA"
+                    spark.sql(f"{verb} `{request[kind].replace('`', '``')}`")
             memory["placed"] = True
         frame = spark.sql(request["text"], args=values) if values else spark.sql(request["text"])
         if request["lazy"] and frame.columns:
@@ -85,6 +86,15 @@ def execute(spark: Any, request: dict[str, Any], memory: dict[str, Any]) -> dict
 
 
 def write(frame: Any, file: Any) -> None:
+    if any(has_months(field.dataType) for field in frame.schema.fields):
+        # PySpark gives such an interval as a bare number, or not at all.
+        casts = [
+            f"CAST(c{place} AS STRING)" if has_months(field.dataType) else f"c{place}"
+            for place, field in enumerate(frame.schema.fields)
+        ]
+        frame = (
+            frame.toDF(*(f"c{place}" for place in range(len(casts)))).selectExpr(*casts).toDF(*frame.columns)
+        )
     kind, rows = arrow_type(frame.schema), iter(frame.toLocalIterator())
     schema = pa.schema(list(kind))
     with pa.ipc.new_stream(file, schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
@@ -93,6 +103,13 @@ def write(frame: Any, file: Any) -> None:
             columns = zip(zip(*batch, strict=True), schema.types, strict=True)
             arrays = [pa.array(list(map(converter(each), column)), each) for column, each in columns]
             stream.write_batch(pa.record_batch(arrays, schema=schema))
+
+
+def has_months(kind: Any) -> bool:
+    inner = [getattr(kind, name) for name in ("elementType", "keyType", "valueType") if hasattr(kind, name)]
+    if kind.typeName() == "struct":
+        inner = [field.dataType for field in kind.fields]
+    return kind.typeName() in ("yearmonthinterval", "interval") or any(map(has_months, inner))
 
 
 def arrow_type(kind: Any) -> Any:
@@ -110,7 +127,13 @@ def arrow_type(kind: Any) -> Any:
 
 def converter(kind: Any) -> Any:
     """A function from PySpark's value to one that Arrow takes as that type."""
-    parts = [converter(kind.field(place).type) for place in range(kind.num_fields)]
+    # Databricks Runtime 13.3 and 14.3 have pyarrow 8, whose types have no method `field`.
+    if pa.types.is_map(kind):
+        parts = [converter(pa.struct([("key", kind.key_type), ("value", kind.item_type)]))]
+    elif pa.types.is_list(kind):
+        parts = [converter(kind.value_type)]
+    else:
+        parts = [converter(field.type) for field in kind] if pa.types.is_struct(kind) else []
 
     def convert(value: Any) -> Any:
         if value is None:

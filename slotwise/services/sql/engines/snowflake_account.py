@@ -1,9 +1,12 @@
 """The adapter for Snowflake. Statements are asynchronous, so they outlive a connection and a process."""
 
+import json
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import quote, unquote
 
 from prefect_snowflake import SnowflakeConnector
 from snowflake.connector import SnowflakeConnection
@@ -16,6 +19,7 @@ from slotwise.runs.retry import retry_transient
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status, Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
+from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, Chunk, Table
 from slotwise.slots.stop import Stop
 
@@ -24,6 +28,11 @@ RESULT_EXPIRED = {709, 710}
 # The connector's own errors, as opposed to the server's verdicts on a statement, are numbered from here.
 CONNECTOR_ERRORS = 250_000
 LABELS = {QueryStatus.RESUMING_WAREHOUSE: "waiting for the warehouse to start"}
+_CREATE = re.compile(
+    r"CREATE\s+(OR\s+(REPLACE|ALTER)\s+)?(TRANSIENT\s+)?(?P<kind>SCHEMA|DATABASE)\s+(?!ROLE\s)"
+    r"""(?P<if_not_exists>IF\s+NOT\s+EXISTS\s+)?(?P<name>IDENTIFIER\s*\([^)]*\)|("[^"]*"|[\w$.])+)""",
+    re.I,
+)
 
 
 class SnowflakeAccount(Engine):
@@ -48,6 +57,9 @@ class SnowflakeAccount(Engine):
         cursor, statement = session.connection.cursor(), request.statement
         # The connector itself moves the files of PUT and GET, and must see a change of the session.
         at_once = statement.verb in ("PUT", "GET") or statement.effect in (Effect.SETTING, Effect.BEGIN)
+        # Snowflake does not say whether IF NOT EXISTS moves the session to what exists, so its answer is recorded.
+        may_move = bool((created := _created(statement)) and created["if_not_exists"])
+        at_once = at_once or may_move
         execute = cursor.execute if at_once else cursor.execute_async
         try:
             # The connector would resend after a 5xx, and Snowflake does not promise to notice.
@@ -58,7 +70,20 @@ class SnowflakeAccount(Engine):
             raise ReplyLost(self.redacted(str(error))) from None
         if at_once:
             self._done.add(cursor.sfqid)
-        return Handle.of(attempt, cursor.sfqid)
+        place = [session.connection.database, session.connection.schema]
+        return Handle.of(attempt, cursor.sfqid)._replace(detail=quote(json.dumps(place)) if may_move else "")
+
+    def implied_settings(self, write: Statement, handle: Handle, since: Iterable[Statement]) -> str:
+        """CREATE SCHEMA and CREATE DATABASE also act as a USE."""
+        if not (created := _created(write)):
+            return ""
+        drop = rf"DROP\s+{created['kind']}\s+(IF\s+EXISTS\s+)?{re.escape(created['name'])}(\s|$)"
+        if any(re.match(drop, statement.text, re.I) for statement in since):
+            return ""
+        if not handle.detail:
+            return f"USE {created['kind']} {created['name']}"
+        names = ['"' + name.replace('"', '""') + '"' for name in json.loads(unquote(handle.detail)) if name]
+        return f"USE {'SCHEMA' if names[1:] else 'DATABASE'} {'.'.join(names)}" if names else ""
 
     def status(self, run_id: str) -> Status:
         handle = Handle.parse(run_id)
@@ -103,7 +128,8 @@ class SnowflakeAccount(Engine):
                 if connection.get_query_status(handle.id) != QueryStatus.SUCCESS:
                     raise NotFound("Snowflake no longer has the result.")
                 cursor = connection.cursor()
-                cursor.get_results_from_sfqid(handle.id)
+                # `get_results_from_sfqid` would run RESULT_SCAN, which need not keep the query's order.
+                cursor.query_result(handle.id)
                 return cursor, cursor.fetchmany(CHUNK_ROWS)
 
         def chunks(rows: list[Any]) -> Iterator[Chunk]:
@@ -164,6 +190,10 @@ class SnowflakeAccount(Engine):
         except (Error, ValueError) as error:
             kind = Unreachable if isinstance(error, OperationalError) else SlotwiseError
             raise kind(f"{self.address['connection']} cannot connect: {error}", "Check the block.") from None
+
+
+def _created(statement: Statement) -> re.Match[str] | None:
+    return _CREATE.match(statement.text)
 
 
 def _is_verdict(error: Error) -> bool:
