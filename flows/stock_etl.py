@@ -51,7 +51,7 @@ def stock_etl(
     with task_runner(concurrency, dask, files, folder) as runner:
         found = extract(runner, files, options, None if months == "all" else months)
         staged = stage_files(runner, found, folder)
-    loaded = load(staged, target)
+    loaded = load(runner, staged, target)
     prune(folder, keep)
 
     return report(found, staged, loaded, target, format)

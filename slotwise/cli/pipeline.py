@@ -56,11 +56,11 @@ def build(
     check
         Write nothing, and fail if the modules there are not what would be written.
     """
-    from slotwise.pipelines.build.modules import survey, write
+    from slotwise.pipelines.build.modules import module_states, write
     from slotwise.pipelines.language.sources import load
 
     paths = paths or HERE
-    modules = survey(load(paths, platform), paths, output)
+    modules = module_states(load(paths, platform), paths, output)
     done = {} if check else {"missing": "written", "stale": "written", "orphaned": "removed"}
     for module in [] if check else modules:
         write(module)

@@ -1,6 +1,6 @@
 """Prefect's own server on a thread of this process, for users who have configured none.
 
-Prefect's stand-by is a subprocess that imports every integration, and is stopped before it has
+Prefect's temporary server is a subprocess that imports every integration, and is stopped before it has
 recorded the last task runs. This one writes to the same database, so the UI shows its runs later.
 """
 

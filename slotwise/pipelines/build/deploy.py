@@ -33,7 +33,7 @@ PAGE = 50
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PreparedDeployment:
     source: PipelineFile
     origin: Origin
     schedules: list[CronSchedule]
@@ -45,7 +45,7 @@ class Wanted:
         return self.source.pipeline.name
 
 
-def prepare(source: PipelineFile) -> Wanted:
+def prepare(source: PipelineFile) -> PreparedDeployment:
     pipeline, home = source.pipeline, source.path.parent
     module = home / FOLDER / source.module
     text = generate(source, module.parent)
@@ -86,10 +86,10 @@ def prepare(source: PipelineFile) -> Wanted:
             n: p["default"] for n, p in schema["properties"].items() if p.get("default") is not None
         },
     }
-    return Wanted(source, where, schedules, fields)
+    return PreparedDeployment(source, where, schedules, fields)
 
 
-def deploy(wanted: Sequence[Wanted], prune: Sequence[Path] = ()) -> Iterator[tuple[str, str]]:
+def deploy(wanted: Sequence[PreparedDeployment], prune: Sequence[Path] = ()) -> Iterator[tuple[str, str]]:
     """Yields each deployment's name and what was done to it. `prune` is where YAML may have gone from."""
     with get_client(sync_client=True) as client:
         for pool in {each.fields["work_pool_name"] for each in wanted}:
@@ -121,7 +121,7 @@ def _require_pool(client: SyncPrefectClient, name: str) -> None:
         ) from None
 
 
-def _existing(client: SyncPrefectClient, wanted: Wanted) -> DeploymentResponse | None:
+def _existing(client: SyncPrefectClient, wanted: PreparedDeployment) -> DeploymentResponse | None:
     named = {"name": {"any_": [wanted.name]}}
     found = client.read_deployments(
         flow_filter=FlowFilter.model_validate(named), deployment_filter=DeploymentFilter.model_validate(named)
@@ -152,7 +152,7 @@ def _origin(deployment: DeploymentResponse) -> Origin | None:
     return Origin(unquote(step["project"]), unquote(step["source"])) if step else None
 
 
-def _matches(found: DeploymentResponse, wanted: Wanted) -> bool:
+def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     """Also false where the UI was used to change what the YAML sets."""
     same = all(
         getattr(found, key) == wanted.fields[key] for key in ("version", "work_pool_name", "parameters")
@@ -160,7 +160,7 @@ def _matches(found: DeploymentResponse, wanted: Wanted) -> bool:
     return same and TAG in found.tags and [each.schedule for each in found.schedules] == wanted.schedules
 
 
-def _save(client: SyncPrefectClient, wanted: Wanted, found: DeploymentResponse | None) -> None:
+def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: DeploymentResponse | None) -> None:
     # What the YAML has no key for is the operators' to set, and stays: a pause, tags, job variables, a limit.
     kept: dict[str, Any] = {"tags": [TAG]}
     if found:
@@ -177,7 +177,7 @@ def _save(client: SyncPrefectClient, wanted: Wanted, found: DeploymentResponse |
 
 def _too_large(source: PipelineFile) -> SlotwiseError:
     return SlotwiseError(
-        f"{source.path}:1: the files that it reads are too large to travel with a deployment: the limit is "
+        f"{source.path}:1: the files that it reads are too large to bundle with a deployment: the limit is "
         f"{MOST_PACKED_BYTES / 1e6:g} MB once compressed. Nothing was deployed.",
         "Put the large ones where the worker can read them, and name them by an absolute path.",
     )

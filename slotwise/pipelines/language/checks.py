@@ -89,12 +89,12 @@ def cycles(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
             TopologicalSorter(needs).prepare()
             return
         except CycleError as error:
-            ring = error.args[1][:0:-1]
-            start = ring.index(min(ring, key=position.__getitem__))
-            ring = [*ring[start:], *ring[: start + 1]]
-        what = f"these tasks depend on each other in a cycle: {' -> '.join(ring)}"
-        yield document.problem(needs[ring[0]][ring[1]], what, "Remove one of these dependencies.")
-        needs[ring[0]] = {}
+            cycle = error.args[1][:0:-1]
+            start = cycle.index(min(cycle, key=position.__getitem__))
+            cycle = [*cycle[start:], *cycle[: start + 1]]
+        what = f"these tasks depend on each other in a cycle: {' -> '.join(cycle)}"
+        yield document.problem(needs[cycle[0]][cycle[1]], what, "Remove one of these dependencies.")
+        needs[cycle[0]] = {}
 
 
 def defaults_for_a_schedule(document: Document, tasks: list[Entry]) -> Iterator[Problem]:

@@ -92,7 +92,7 @@ def read(path: Path) -> Document:
         remedy = error.remedy or "Move long lists of items into a file."
         document.problems.append(Problem(str(path), error.line or 1, error.cause, remedy))
         return document
-    reader = _Reader(document, text)
+    reader = _YamlReader(document, text)
     try:
         document.root = reader.whole()
     except _Refused:
@@ -111,7 +111,7 @@ class _Refused(Exception):
     pass
 
 
-class _Reader:
+class _YamlReader:
     """Builds from the parser's events, so that a limit is met before the memory is spent."""
 
     def __init__(self, document: Document, text: str) -> None:

@@ -19,7 +19,7 @@ _SPACE = re.compile(r"\s*")
 
 
 def json_items(text: str, path: Path) -> Iterator[Item]:
-    reader = _Reader(text, path)
+    reader = _JsonReader(text, path)
     try:
         yield from reader.items()
     except json.JSONDecodeError as error:
@@ -30,7 +30,7 @@ def json_items(text: str, path: Path) -> Iterator[Item]:
         raise file_error(path, reader.line, str(error)) from None
 
 
-class _Reader:
+class _JsonReader:
     """Decodes the items one by one, to learn the line of each."""
 
     def __init__(self, text: str, path: Path) -> None:

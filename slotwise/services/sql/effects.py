@@ -52,7 +52,7 @@ class Effects:
         """The effect, and the name of the session's object that the statement makes or changes."""
         keys = [word.key for word in words]
         if keys[0] in ("USE", "ROLLBACK", "ABORT", "DISCARD") or {"RENAME", "SEARCH_PATH"} & {*keys}:
-            # A temporary object's name may now mean a lasting one.
+            # A temporary object's name may now mean a permanent one.
             self._temporary.clear()
         effect, name = self._of(words, keys, text)
         if effect == Effect.SNAPSHOT and "SELECT" in keys and not self._calls_nothing_unknown(keys, text):

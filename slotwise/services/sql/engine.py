@@ -14,7 +14,7 @@ from slotwise.common.logs import logger
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.sql.binding import bind
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
-from slotwise.services.sql.spool import Table
+from slotwise.services.sql.spool import ResultSet
 from slotwise.services.sql.steps import Step, plan_steps
 from slotwise.slots.stop import Stop
 
@@ -100,8 +100,8 @@ class Engine(Adapter):
         )
         self.check_statements(statements)
         self.steps = plan_steps(statements, self.rolls_back_ddl)
-        # The text is no part of it, so that a script can be mended and then resumed. Nor is the folder,
-        # which a worker makes anew for each try.
+        # The text is no part of it, so that a script can be corrected and then resumed. Nor is the folder,
+        # which a worker makes anew for each attempt.
         self.target = f"{Path(file or 'query').name} on {self.address['connection']}"
         self._needed = needed(statements)
         self._used = {marker.name for each in statements for marker in each.markers}
@@ -169,7 +169,7 @@ class Engine(Adapter):
     @abstractmethod
     def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle: ...
 
-    def fetch(self, handle: Handle, stop: Stop) -> Table:
+    def fetch(self, handle: Handle, stop: Stop) -> ResultSet:
         """The result of a statement that succeeded. Raises NotFound if the engine no longer has it."""
         raise NotFound("The engine keeps no results.")
 

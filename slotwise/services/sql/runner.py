@@ -23,7 +23,7 @@ from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.script import Statement, parse_script
-from slotwise.services.sql.spool import Spool, Table
+from slotwise.services.sql.spool import Spool, ResultSet
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 
 MOST_LOST_SESSIONS = 3
@@ -209,7 +209,7 @@ class ScriptRunner:
                 f"{statement.place}: this has run, and its result is no longer kept.",
                 "It may write, so it was not sent again.",
             )
-        Spool.of(str(record.run_id)).save(Table())
+        Spool.of(str(record.run_id)).save(ResultSet())
         return self._with_result(record)
 
     def _check_unchanged(self) -> None:

@@ -27,7 +27,7 @@ Chunk: TypeAlias = "pa.RecordBatch | list[tuple[Any, ...]]"
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultSet:
     """With no columns, it stands for a statement that gives no result."""
 
     columns: Sequence[str] = ()
@@ -42,7 +42,7 @@ class Spool:
     def of(cls, run_id: str) -> "Spool":
         return cls(_folder() / f"{digest(run_id)}.v1")
 
-    def save(self, table: Table) -> None:
+    def save(self, table: ResultSet) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         rows = 0
         with atomic_write(self.path) as temporary, temporary.open("wb") as file:

@@ -1,8 +1,8 @@
-"""Reading a batch of files down to their monthly highs. A bad file fails only itself."""
+"""Reading a batch of files down to their monthly highs and those months' days. A bad file fails only itself."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.text import count
-from slotwise.services.stocks.highs import combine, monthly_highs
+from slotwise.services.stocks.days import combine_days, recent_days
+from slotwise.services.stocks.highs import as_frame, combine, monthly_highs
 from slotwise.services.stocks.prices import ReadOptions, read_prices
 from slotwise.services.stocks.sources import PriceFile, PriceSource
 from slotwise.slots.stop import Stopped, raise_if_stopped
@@ -26,9 +27,15 @@ _OWN_HEADER = re.compile(
 @dataclass
 class Extracted:
     highs: list[pd.DataFrame] = field(default_factory=list)
+    days: list[pd.DataFrame] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+
+    def add(self, files: Sequence[tuple[str, pa.Table]], months: int | None) -> None:
+        prices = as_frame(files)
+        self.highs.append(monthly_highs(prices, months))
+        self.days.append(recent_days(prices, months))
 
     def warn(self, warning: str) -> None:
         logger().warning("%s", warning)
@@ -49,10 +56,10 @@ def extract_batch(source: PriceSource, options: ReadOptions, months: int | None)
         held.append((name, table))
         rows += len(table)
         if rows >= _ROWS_HELD_AT_ONCE:
-            found.highs.append(monthly_highs(held, months))
+            found.add(held, months)
             held, rows = [], 0
     if held:
-        found.highs.append(monthly_highs(held, months))
+        found.add(held, months)
     if found.failures:
         error = PartlyExtracted("\n".join(found.failures))
         error.extracted = found
@@ -61,19 +68,23 @@ def extract_batch(source: PriceSource, options: ReadOptions, months: int | None)
 
 
 def gather(source: PriceSource, outcomes: Iterable[Extracted | Exception], months: int | None) -> Extracted:
-    """All batches as one, whose `highs` is a single table with one row per ticker and month, or nothing."""
+    """All batches as one, whose `highs` and `days` are each a single table, or nothing."""
     whole = Extracted(failures=list(source.failures))
     for outcome in outcomes:
         part = outcome.extracted if isinstance(outcome, PartlyExtracted) else outcome
         if isinstance(part, BaseException):
             raise part
         whole.highs += part.highs
+        whole.days += part.days
         whole.skipped += part.skipped
         whole.warnings += part.warnings
         whole.failures += part.failures
     if whole.highs:
         highs, disputes = combine(whole.highs, months)
-        whole.highs = [highs] if len(highs) else []
+        days, warnings = combine_days(whole.days, highs)
+        whole.highs, whole.days = ([highs], [days]) if len(highs) else ([], [])
+        for warning in warnings:
+            whole.warn(warning)
         whole.failures += disputes
     if not whole.highs and not whole.failures:
         whole.failures.append("--source holds no prices, only monthly highs that slotwise wrote")

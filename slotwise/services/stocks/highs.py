@@ -1,7 +1,7 @@
 """Each month's highest open. Pure functions over tables.
 
 Highs have the columns of `COLUMNS`, and `file`. `first_date` and `last_date` bound the dates that the
-source covers, skipped rows included: they decide whether a lower open corrects a stored one.
+source covers, skipped rows included.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ COLUMNS = ("ticker", "month", "date", "open", "volume", "first_date", "last_date
 _KEY = ["ticker", "month"]
 
 
-def monthly_highs(files: Sequence[tuple[str, pa.Table]], months: int | None) -> pd.DataFrame:
-    """One row per file, ticker and month. Many files go in one call, as pandas' cost is mostly per call."""
+def as_frame(files: Sequence[tuple[str, pa.Table]]) -> pd.DataFrame:
+    """Many files' rows in one table, as pandas' cost is mostly per call. A series is one ticker of one file."""
     prices = pa.concat_tables(table for _, table in files).to_pandas(
         use_threads=False,
         date_as_object=False,
@@ -25,6 +25,11 @@ def monthly_highs(files: Sequence[tuple[str, pa.Table]], months: int | None) -> 
     prices["file"] = np.repeat(np.arange(len(files)), [len(table) for _, table in files])
     prices["series"] = prices["file"] * len(prices) + prices["ticker"].cat.codes
     prices["month"] = prices["date"].to_numpy().astype("datetime64[M]").astype("int64")
+    return prices.assign(file=pd.Categorical([name for name, _ in files])[prices["file"].to_numpy()])
+
+
+def monthly_highs(prices: pd.DataFrame, months: int | None) -> pd.DataFrame:
+    """One row per file, ticker and month."""
     covered = prices.groupby("series")["date"].agg(first_date="min", last_date="max")
 
     prices = _newest_months(prices[prices["open"].notna()], "series", months)
@@ -32,8 +37,7 @@ def monthly_highs(files: Sequence[tuple[str, pa.Table]], months: int | None) -> 
     # Of equal opens the earliest date wins, and of equal dates the later line.
     highs = peaks[::-1].sort_values("date", kind="stable").drop_duplicates(["series", "month"])
 
-    highs = highs.join(covered, on="series").drop(columns="series").astype({"ticker": "str"})
-    return highs.assign(file=pd.Categorical([name for name, _ in files])[highs["file"].to_numpy()])
+    return highs.join(covered, on="series").drop(columns="series").astype({"ticker": "str"})
 
 
 def combine(parts: Sequence[pd.DataFrame], months: int | None) -> tuple[pd.DataFrame, list[str]]:

@@ -33,7 +33,16 @@ def report(
         skipped=found.skipped.total(),
         table=warehouse.where,
         staged=staged.staging.where if staged.files else None,
+        changed_closed=loaded.changed_closed,
     )
+    if loaded.changed_closed:
+        found.warn(f"This load changed the stored high of {count(loaded.changed_closed, 'closed month')}.")
+    for ticker, month, day, *_ in loaded.left_out[:1]:
+        found.warn(
+            f"The source leaves out the day that holds the high in {count(len(loaded.left_out), 'month')}, such as "
+            f"{day} in {month} of {ticker}, so that day's stored price still counts\n"
+            "  To withdraw a day, load it with an empty open."
+        )
     if loaded.rows:
         logger().info("%s", summary)
         _publish_table(loaded.rows)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import TaskRunResult
+from prefect.task_engine import run_task
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from slotwise.common.text import printable
@@ -23,6 +25,8 @@ class BatchRunner:
     task_runner: TaskRunner[Any]
     slots: int
     serialize: Callable[[Work], Work] = lambda work: work
+    # The task runs of the step before. The UI's graph draws an edge from each to those of the next step.
+    upstream: list[TaskRunResult] = field(default_factory=list)
 
     def batches(self, items: Sequence[T], per_slot: int) -> list[Sequence[T]]:
         """Few items get a task each. Many share a bounded number, as a server records task runs slowly."""
@@ -33,14 +37,23 @@ class BatchRunner:
     def map(self, task: Task[..., Any], batches: Sequence[tuple[str, Work]]) -> list[Any]:
         """Run each named batch as a task. Returns each one's result, or the exception that failed it."""
         futures = [
-            self.task_runner.submit(task, {"name": name, "work": self.serialize(work)})
+            self.task_runner.submit(
+                task, {"name": name, "work": self.serialize(work)}, dependencies={"work": set(self.upstream)}
+            )
             for name, work in batches
         ]
         for future in futures:
             # The waits are short because, outside the main thread, a flow's timeout cannot interrupt a wait.
             while not future.wrapped_future.done():
                 future.wait(timeout=0.5)
+        self.upstream[:] = [TaskRunResult(id=future.task_run_id) for future in futures]
         return [future.result(raise_on_failure=False) for future in futures]
+
+    def call(self, task: Task[..., Any], name: str, work: Work) -> Any:
+        """Run one task in this thread, as the step after the last `map`."""
+        return run_task(
+            task, parameters={"name": name, "work": work}, dependencies={"work": set(self.upstream)}
+        )
 
 
 def batch_task(verb: str) -> Task[..., Any]:

@@ -1,10 +1,9 @@
-"""A run's folder of `price_<TICKER>.csv` files, and clearing out old runs' folders."""
+"""A run's staged files: `price_<TICKER>.csv` with the highs, and until the load has ended, the daily prices."""
 
 import csv
 import hashlib
 import io
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,17 +21,19 @@ import pandas as pd
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.compat.worker_folder import output_path
+from slotwise.services.stocks.days import COLUMNS as DAY_COLUMNS
+from slotwise.services.stocks.days import as_csv
 from slotwise.services.stocks.highs import COLUMNS, as_text
 from slotwise.services.stocks.stores import storage_block
-from slotwise.services.stocks.stores.base import FileStore, MissingFile, joined
+from slotwise.services.stocks.stores.base import FileStore, joined
 from slotwise.services.stocks.stores.folder import Folder
+from slotwise.slots.lineage import current_lineage
 from slotwise.slots.stop import raise_if_stopped
 
 _HEADER = f"{','.join(COLUMNS)}\n".encode()
-_RUN = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}")
-_FILE = re.compile(r"price_[\w.%~-]+\.csv")
-# Written when a run has no more use for its files, and lists them. Nothing else is ever deleted.
-_FINISHED = ".finished.json"
+# Each of these lists the run's files. The first is in its folder once it has no more use for them. The second is
+# beside the folder until then, where Snowflake's COPY does not meet it.
+FINISHED, RUNNING = ".finished.json", ".running.json"
 _LONGEST_NAME = 150
 
 
@@ -49,6 +50,10 @@ class StagingFolder:
         return joined(self.parent, self.run)
 
     @property
+    def days_folder(self) -> str:
+        return f"{self.folder}-days"
+
+    @property
     def where(self) -> str:
         return self.store.where(self.folder)
 
@@ -58,19 +63,25 @@ class Staged:
     staging: StagingFolder
     files: Sequence[str]
     rows: int
+    day_files: Sequence[str] = ()
+    days: int = 0
 
     @contextmanager
-    def as_one_file(self) -> Iterator[Path]:
-        """The staged files, read back into one local file. A warehouse's cost is mostly per file."""
-        store = self.staging.store
-        names = [joined(self.staging.folder, name) for name in self.files]
-        with TemporaryDirectory(prefix="slotwise-") as folder, ThreadPoolExecutor(8) as pool:
-            path = Path(folder, "prices.csv")
-            with path.open("wb") as file:
-                file.write(_HEADER)
-                for data in (map if isinstance(store, Folder) else pool.map)(store.read, names):
-                    file.write(data.removeprefix(_HEADER))
-            yield path
+    def as_two_files(self) -> Iterator[tuple[Path, Path]]:
+        """The highs and the days, each read back into one local file. A warehouse's cost is mostly per file."""
+        with TemporaryDirectory(prefix="slotwise-") as folder:
+            yield (
+                self._join(self.staging.folder, self.files, COLUMNS, Path(folder, "prices.csv")),
+                self._join(self.staging.days_folder, self.day_files, DAY_COLUMNS, Path(folder, "days.csv")),
+            )
+
+    def _join(self, folder: str, names: Sequence[str], header: Sequence[str], path: Path) -> Path:
+        store, names = self.staging.store, [joined(folder, name) for name in names]
+        with path.open("wb") as file, ThreadPoolExecutor(8) as pool:
+            file.write(f"{','.join(header)}\n".encode())
+            for data in (map if isinstance(store, Folder) else pool.map)(store.read, names):
+                file.write(data.partition(b"\n")[2])
+        return path
 
 
 def open_staging(place: str) -> StagingFolder:
@@ -95,7 +106,22 @@ def file_names(tickers: Iterable[str]) -> dict[str, str]:
     }
 
 
-def write_files(highs: pd.DataFrame, names: Mapping[str, str], staging: StagingFolder) -> None:
+def begin(staged: Staged) -> None:
+    """List the files before they are written, so that `--keep` can delete them if this run dies."""
+    root = current_lineage()[-1]
+    marker = {
+        "files": staged.files,
+        "days": staged.day_files,
+        "flow_run": str(root.id),
+        "attempt": root.run_count,
+    }
+    staged.staging.store.write(staged.staging.folder + RUNNING, json.dumps(marker).encode())
+
+
+def write_files(
+    highs: pd.DataFrame, names: Mapping[str, str], days: pd.DataFrame, day_file: str, staging: StagingFolder
+) -> None:
+    staging.store.write(joined(staging.days_folder, day_file), as_csv(days))
     for ticker, rows in groupby(as_text(highs), key=itemgetter(0)):
         raise_if_stopped()
         text = io.StringIO()
@@ -108,22 +134,8 @@ def write_files(highs: pd.DataFrame, names: Mapping[str, str], staging: StagingF
 
 def finish(staged: Staged) -> None:
     """Say that the run has no more use for its files. If that cannot be written, they are only kept."""
+    staging = staged.staging
     with suppress(SlotwiseError):
-        listing = json.dumps({"files": staged.files}).encode()
-        staged.staging.store.write(joined(staged.staging.folder, _FINISHED), listing)
-
-
-def delete_old_runs(staging: StagingFolder, keep: int) -> int:
-    """Delete the files of all but the newest `keep` finished runs. Returns how many runs' files went."""
-    store, finished = staging.store, 0
-    for run in sorted(filter(_RUN.fullmatch, store.list(staging.parent).folders), reverse=True):
-        marker = joined(staging.parent, run, _FINISHED)
-        try:
-            names = json.loads(store.read(marker))["files"]
-        except (MissingFile, ValueError):  # The run is going, is just writing its marker, or was killed.
-            continue
-        finished += 1
-        if finished > keep:
-            store.delete(joined(staging.parent, run, name) for name in names if _FILE.fullmatch(name))
-            store.delete([marker])
-    return max(finished - keep, 0)
+        staging.store.write(joined(staging.folder, FINISHED), json.dumps({"files": staged.files}).encode())
+        staging.store.delete(joined(staging.days_folder, name) for name in staged.day_files)
+        staging.store.delete([staging.folder + RUNNING])

@@ -9,13 +9,14 @@ from slotwise.common.logs import logger
 from slotwise.common.text import count
 from slotwise.services.stocks.dask_cluster import dask_cluster
 from slotwise.services.stocks.extract import Extracted, extract_batch, gather
+from slotwise.services.stocks.old_runs import delete_old_runs
 from slotwise.services.stocks.prices import ReadOptions
 from slotwise.services.stocks.runners import BatchRunner, Work, batch_name, batch_task, threads
 from slotwise.services.stocks.sources import PriceSource
 from slotwise.services.stocks.staging import (
     Staged,
     StagingFolder,
-    delete_old_runs,
+    begin,
     file_names,
     finish,
     write_files,
@@ -43,13 +44,18 @@ def extract(runner: BatchRunner, source: PriceSource, options: ReadOptions, mont
 def stage_files(runner: BatchRunner, found: Extracted, staging: StagingFolder) -> Staged:
     if not found.highs:
         return Staged(staging, files=[], rows=0)
-    [highs] = found.highs
+    [highs], [days] = found.highs, found.days
     names = file_names(highs["ticker"].unique())
     batches: list[tuple[str, Work]] = []
+    day_files: list[str] = []
     for tickers in runner.batches(list(names), per_slot=1):
-        work = partial(write_files, highs[highs["ticker"].isin(tickers)], names, staging)
-        batches.append((batch_name(tickers), work))
-    staged = Staged(staging, list(names.values()), len(highs))
+        day_files.append(f"days_{len(day_files) + 1}.csv")
+        own_highs, own_days = (rows[rows["ticker"].isin(tickers)] for rows in (highs, days))
+        batches.append(
+            (batch_name(tickers), partial(write_files, own_highs, names, own_days, day_files[-1], staging))
+        )
+    staged = Staged(staging, list(names.values()), len(highs), day_files, len(days))
+    begin(staged)
     for outcome in runner.map(_STAGE, batches):
         if isinstance(outcome, BaseException):
             finish(staged)
@@ -57,11 +63,13 @@ def stage_files(runner: BatchRunner, found: Extracted, staging: StagingFolder) -
     return staged
 
 
-def load(staged: Staged, warehouse: StockTables) -> Loaded:
+def load(runner: BatchRunner, staged: Staged, warehouse: StockTables) -> Loaded:
     if not staged.files:
-        return Loaded([], changed=0, kept=0)
+        return Loaded([])
     try:
-        loaded: Loaded = _LOAD(count(len(staged.files), "ticker"), partial(warehouse.load, staged))
+        loaded: Loaded = runner.call(
+            _LOAD, count(len(staged.files), "ticker"), partial(warehouse.load, staged)
+        )
     finally:
         finish(staged)
     return loaded

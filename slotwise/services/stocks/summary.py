@@ -16,6 +16,8 @@ class Summary:
     skipped: int
     table: str
     staged: str | None
+    # Of the changed rows, those that were stored before and belong to a month that is over.
+    changed_closed: int = 0
 
     def __str__(self) -> str:
         kept = f", {self.kept:,} kept over a partial month" if self.kept else ""

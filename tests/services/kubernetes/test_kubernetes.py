@@ -167,8 +167,8 @@ def test_running_out_of_memory_is_named_with_the_limit(job):
 
 
 def test_a_busy_registry_is_waited_for():
-    assert not Obstacle("ErrImagePull", "pull QPS exceeded").lasting
-    assert Obstacle("ErrImagePull", "report:1.503: not found").lasting
+    assert not Obstacle("ErrImagePull", "pull QPS exceeded").is_permanent
+    assert Obstacle("ErrImagePull", "report:1.503: not found").is_permanent
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
+import re
 import signal
 import subprocess
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -83,9 +84,15 @@ def test_a_kill_during_the_load_leaves_the_old_table_or_the_new(slotwise):
     assert whole_tables_price() == 3
 
 
+def has_taken_its_signals(process):
+    return re.search(r"^ShdPnd:\s+0+$", Path(f"/proc/{process.pid}/status").read_text(), re.M)
+
+
 def test_a_signal_stops_the_batches_and_loads_nothing(slotwise, site):
+    signalled = threading.Event()
+
     def slowly():
-        time.sleep(0.2)
+        signalled.wait(120)
         return prices("2024-01-15,5,7")
 
     tickers = [f"T{number}" for number in range(3000)]
@@ -93,8 +100,10 @@ def test_a_signal_stops_the_batches_and_loads_nothing(slotwise, site):
     command = [BIN / "slotwise", "stocks", *tickers, "--source", site.url + "/{ticker}"]
 
     with running(command, stderr=subprocess.PIPE) as run:
-        wait_until(lambda: len(site.asked) > 8, "the downloads")
+        wait_until(lambda: len(site.asked) >= 4, "the downloads")
         run.send_signal(signal.SIGTERM)
+        wait_until(lambda: has_taken_its_signals(run))
+        signalled.set()
         _, log = run.communicate()
 
     assert run.returncode == 128 + signal.SIGTERM

@@ -1,8 +1,10 @@
 """The table's rules, which hold alike in DuckDB and in Snowflake."""
 
 import csv
+import random
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
@@ -12,6 +14,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.flows.stock_etl import stock_etl
 from slotwise.services.stocks.staging import Staged, open_staging
 from slotwise.services.stocks.warehouses import open_warehouse
+from slotwise.services.stocks.warehouses.upsert import TYPES, columns
 from tests.services.stocks.helpers import ODD_TICKERS, error_of, plain, stored, write, write_tickers
 from tests.support.processes import running
 
@@ -50,7 +53,7 @@ def test_a_rerun_changes_nothing(warehouse):
     assert warehouse.rows() == [("A", "2024-01-02", 0.1 + 0.2, 2**53 + 1), ("A", "2024-02-02", 2, None)]
 
 
-def test_a_corrected_source_replaces_the_stored_row_downward_too(warehouse):
+def test_a_corrected_source_replaces_the_stored_row_downward_too(warehouse, caplog):
     warehouse.load(
         *["2024-01-02,5,1", "2024-01-15,99,1"],
         *["2024-02-02,5,1", "2024-02-29,99,1"],
@@ -60,17 +63,83 @@ def test_a_corrected_source_replaces_the_stored_row_downward_too(warehouse):
 
     warehouse.load(
         *["2024-01-02,5,1", "2024-01-15,9,1"],  # lowered
-        *["2024-02-02,5,1"],  # removed
+        *["2024-02-02,5,1"],  # left out, which withdraws nothing
         *["2024-03-04,5,"],  # only the volume
         *["2024-04-02,5,1", "2024-04-30,,1"],  # blanked, on the source's last day
     )
 
     assert [row[1:] for row in warehouse.rows()] == [
         ("2024-01-15", 9, 1),
-        ("2024-02-02", 5, 1),
+        ("2024-02-29", 99, 1),
         ("2024-03-04", 5, None),
         ("2024-04-02", 5, 1),
     ]
+    assert "changed the stored high of 3 closed months" in caplog.text
+    assert "such as 2024-02-29 in 2024-02 of A, so that day's stored price still counts" in caplog.text
+
+
+def test_a_day_that_is_corrected_downward_gives_the_high_back_to_another(warehouse):
+    warehouse.load("2024-01-02,90,1", "2024-01-10,94.79,2", "2024-01-30,91,3")
+    warehouse.load("2024-01-31,99.5,4")
+    warehouse.load("2024-01-31,89.5,4")
+
+    assert warehouse.rows() == [("A", "2024-01-10", 94.79, 2)]
+    assert [row[2] for row in warehouse.rows("stock_data_daily")] == [90, 94.79, 91, 89.5]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_after_any_loads_each_month_holds_the_high_of_each_days_latest_price(warehouse, seed):
+    """Each of the 40 tickers gets its own sequence of whole, partial, scattered and one-day loads."""
+    draw, known = random.Random(seed), {}
+    days = [date(2023, 12, 20) + timedelta(n) for n in range(50)]
+    for _ in range(4):
+        rows = []
+        for ticker in range(40):
+            start, end = sorted(draw.sample(range(len(days)), 2))
+            chosen = draw.choice([days, days[start:end], draw.sample(days, 4), [draw.choice(days)]])
+            rows += [(f"T{ticker}", day, draw.randint(1, 12) / 10, draw.randrange(99)) for day in chosen]
+        write("A.csv", *draw.sample(rows, len(rows)), header="ticker,date,open,volume")
+        known |= {row[:2]: row for row in rows}
+        highest_last = sorted(known.values(), key=lambda row: (row[2], -row[1].toordinal()))
+
+        warehouse.load()
+
+        assert warehouse.rows() == plain({(row[0], row[1].month): row for row in highest_last}.values())
+    assert warehouse.rows("stock_data_daily") == plain(known.values())
+
+
+def test_a_month_of_which_only_the_high_is_stored_is_never_guessed(warehouse):
+    warehouse.query(f"CREATE TABLE stock_data ({columns(TYPES)})")
+    warehouse.query("INSERT INTO stock_data VALUES ('A', '2024-01', '2024-01-10', 94.79, 2)")
+    warehouse.load("2024-01-15,99.5,1")
+    warehouse.load("2024-01-15,89.5,1")
+    assert warehouse.rows() == [("A", "2024-01-10", 94.79, 2)]
+
+    with pytest.raises(SlotwiseError, match=r"(?s)lowers the high of A 2024-01.*Load the whole month"):
+        warehouse.load("2024-01-02,1,1", "2024-01-10,50,2")
+    assert [row[2] for row in warehouse.rows("stock_data_daily")] == [94.79, 89.5]
+
+    warehouse.load("2024-01-02,1,1", "2024-01-10,50,2", "2024-01-31,92,3")
+    warehouse.load("2024-01-31,2,3")
+    assert warehouse.rows() == [("A", "2024-01-15", 89.5, 1)]
+
+
+def test_a_month_whose_row_was_deleted_begins_anew(warehouse):
+    warehouse.load("2024-01-10,99,1")
+    warehouse.query("DELETE FROM stock_data")
+
+    warehouse.load("2024-01-11,5,1")
+
+    assert warehouse.rows() == warehouse.rows("stock_data_daily") == [("A", "2024-01-11", 5, 1)]
+
+
+def test_several_bars_a_day_get_a_warning(slotwise, caplog):
+    write("A.csv", "2024-03-14,09:00,1.1,30", "2024-03-14,09:01,1.2,19", header="date,time,open,volume")
+
+    stock_etl(source="A.csv")
+
+    assert "A has several bars with different opens on 1 day, such as 2 on 2024-03-14" in caplog.text
+    assert stored(table="stock_data_daily") == stored()
 
 
 def test_a_partial_month_replaces_a_row_outside_its_dates_only_by_beating_it(warehouse):

@@ -18,7 +18,7 @@ from slotwise.services.sql.engine import Handle, Session, StatementRequest
 from slotwise.services.sql.engines.postgres_values import read_exactly
 from slotwise.services.sql.engines.threaded import ThreadedEngine
 from slotwise.services.sql.script import Statement
-from slotwise.services.sql.spool import CHUNK_ROWS, Table
+from slotwise.services.sql.spool import CHUNK_ROWS, ResultSet
 
 DIALECTS = {"postgresql": "postgres", "cockroachdb": "postgres", "mssql": "tsql", "mariadb": "mysql"}
 PSYCOPG = ("psycopg2", "psycopg")
@@ -62,7 +62,7 @@ class SqlAlchemyEngine(ThreadedEngine):
         session.connection = self._connect(Unreachable)
 
     @contextmanager
-    def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[Table]:
+    def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[ResultSet]:
         connection: Connection = session.connection
         statement = request.statement
         sql, values = request.bound(connection.dialect.paramstyle)
@@ -85,11 +85,11 @@ class SqlAlchemyEngine(ThreadedEngine):
             }
             if statement.rows is not None:
                 self._copy(connection, sql, statement.rows)
-                yield Table()
+                yield ResultSet()
             else:
                 with connection.exec_driver_sql(sql, values, options) as result:
                     chunks = map(_plain, result.partitions(CHUNK_ROWS)) if result.returns_rows else ()
-                    yield Table(list(result.keys()) if result.returns_rows else (), chunks)
+                    yield ResultSet(list(result.keys()) if result.returns_rows else (), chunks)
             if statement.effect == Effect.END:
                 scripted = connection.info["scripted transaction"] = False
             if not scripted:

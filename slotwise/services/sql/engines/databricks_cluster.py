@@ -26,7 +26,7 @@ from slotwise.service import Attempt, Busy, NotFound, Phase, ReplyLost, Status
 from slotwise.services.databricks.client import ServerError, Workspace
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines.databricks_values import bound
-from slotwise.services.sql.spool import Chunk, Table
+from slotwise.services.sql.spool import Chunk, ResultSet
 from slotwise.slots.stop import Stop
 
 PROGRAM = files(__package__).joinpath("on_cluster.py").read_text()
@@ -138,11 +138,11 @@ class DatabricksCluster(Engine):
     def link(self, run_id: str) -> str:
         return self._workspace.link(f"/compute/clusters/{self._id}")
 
-    def fetch(self, handle: Handle, stop: Stop) -> Table:
+    def fetch(self, handle: Handle, stop: Stop) -> ResultSet:
         answer = retry_transient(lambda: self._answer(handle.session, handle.id), stop, self.retry_seconds)
         if "columns" not in answer:
             raise SlotwiseError(f"It succeeded, but its result could not be read: {answer.get('error')}")
-        return Table(
+        return ResultSet(
             answer["columns"], self._download(handle, answer["bytes"], stop) if answer["columns"] else ()
         )
 

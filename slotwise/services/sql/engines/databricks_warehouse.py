@@ -21,7 +21,7 @@ from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest, write_outcome_unknown
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.script import Statement
-from slotwise.services.sql.spool import Chunk, Table
+from slotwise.services.sql.spool import Chunk, ResultSet
 from slotwise.slots.stop import Stop
 
 TAG = "slotwise_key"
@@ -131,7 +131,7 @@ class DatabricksWarehouse(Engine):
     def link(self, run_id: str) -> str:
         return self._workspace.link("/sql/history", queryId=Handle.parse(run_id).id)
 
-    def fetch(self, handle: Handle, stop: Stop) -> Table:
+    def fetch(self, handle: Handle, stop: Stop) -> ResultSet:
         manifest = retry_transient(partial(self._manifest, handle.id), stop, self.retry_seconds)
         if manifest.truncated:
             raise SlotwiseError(
@@ -153,7 +153,7 @@ class DatabricksWarehouse(Engine):
                 raise SlotwiseError(f"Databricks sent {rows:,} rows of {manifest.total_row_count:,}.")
 
         columns = (manifest.schema and manifest.schema.columns) or []
-        return Table([column.name or "" for column in columns], chunks())
+        return ResultSet([column.name or "" for column in columns], chunks())
 
     def _manifest(self, statement_id: str) -> sql.ResultManifest:
         with self._workspace.client() as client:
@@ -163,7 +163,7 @@ class DatabricksWarehouse(Engine):
         return reply.manifest or sql.ResultManifest()
 
     def _chunk(self, statement_id: str, index: int) -> tuple[pa.Table, int | None]:
-        """One chunk and the next one's index. Each try asks for a new link, as they soon expire."""
+        """One chunk and the next one's index. Each attempt asks for a new link, as they soon expire."""
         with self._workspace.client() as client:
             links = client.statement_execution.get_statement_result_chunk_n(
                 statement_id, index

@@ -16,7 +16,7 @@ from slotwise.service import Unreachable
 from slotwise.services.sql.effects import CHANGES, QUERIES, Effect
 from slotwise.services.sql.engine import Session, StatementRequest
 from slotwise.services.sql.engines.threaded import ThreadedEngine
-from slotwise.services.sql.spool import CHUNK_ROWS, Table
+from slotwise.services.sql.spool import CHUNK_ROWS, ResultSet
 
 # A file that one thread is closing cannot be opened by another.
 _opening = threading.Lock()
@@ -41,17 +41,17 @@ class DuckDBFile(ThreadedEngine):
             raise Unreachable(error.message, error.remedy) from None
 
     @contextmanager
-    def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[Table]:
+    def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[ResultSet]:
         statement, (text, values) = request.statement, request.bound("numeric_dollar", numbers=True)
         result = session.connection.sql(text, params=values)
         names = [] if result is None else result.columns
         # DuckDB answers a statement such as CREATE TABLE with a column that says nothing.
         placeholder = statement.effect != Effect.READ and names in (["Success"], ["Count"])
         if result is None or (placeholder and statement.verb not in CHANGES | QUERIES):
-            yield Table()
+            yield ResultSet()
         else:
             reader = _exact(result).to_arrow_reader(CHUNK_ROWS)
-            yield Table(names, chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]))
+            yield ResultSet(names, chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]))
 
     def is_write_conflict(self, error: Exception) -> bool:
         # Where other engines make a session wait for a lock, DuckDB fails its statement.

@@ -1,6 +1,6 @@
 """This file's text is sent to an all-purpose cluster and runs there, in the Python of an execution context.
 
-A context runs one command at a time and keeps its variables, so `outcomes` can later tell a key's fate.
+A context runs one command at a time and keeps its variables, so `outcomes` can later say how a key's statement ended.
 It needs nothing but PySpark and pyarrow, and must suit Python 3.10.
 """
 

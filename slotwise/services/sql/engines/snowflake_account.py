@@ -20,7 +20,7 @@ from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status, Unreac
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.script import Statement
-from slotwise.services.sql.spool import CHUNK_ROWS, Chunk, Table
+from slotwise.services.sql.spool import CHUNK_ROWS, Chunk, ResultSet
 from slotwise.slots.stop import Stop
 
 CANCELLED = 604
@@ -122,7 +122,7 @@ class SnowflakeAccount(Engine):
         with self._connection(handle) as connection:
             connection.cursor().abort_query(handle.id)
 
-    def fetch(self, handle: Handle, stop: Stop) -> Table:
+    def fetch(self, handle: Handle, stop: Stop) -> ResultSet:
         def begin() -> tuple[Any, list[Any]]:
             with self._connection(handle) as connection:
                 if connection.get_query_status(handle.id) != QueryStatus.SUCCESS:
@@ -141,9 +141,9 @@ class SnowflakeAccount(Engine):
                 raise SlotwiseError(f"{stop.reason} while the result was being read.")
 
         if handle.id in self._done:
-            return Table()
+            return ResultSet()
         cursor, first = retry_transient(begin, stop, self.retry_seconds)
-        return Table([column.name for column in cursor.description], chunks(first))
+        return ResultSet([column.name for column in cursor.description], chunks(first))
 
     def close(self, session: Session) -> None:
         if session.connection:

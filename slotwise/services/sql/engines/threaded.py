@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from slotwise.service import Attempt, Phase, Status
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
-from slotwise.services.sql.spool import Chunk, Spool, Table
+from slotwise.services.sql.spool import Chunk, Spool, ResultSet
 
 
 @dataclass
@@ -37,7 +37,7 @@ class ThreadedEngine(Engine):
         self._executions: dict[str, _Execution] = {}
 
     @abstractmethod
-    def execute(self, session: Session, request: StatementRequest, key: str) -> AbstractContextManager[Table]:
+    def execute(self, session: Session, request: StatementRequest, key: str) -> AbstractContextManager[ResultSet]:
         """Entering sends the statement, and blocks until it has a result."""
 
     @abstractmethod
@@ -96,7 +96,7 @@ class ThreadedEngine(Engine):
             with self.execute(execution.session, request, handle.key) as table:
                 executed = True
                 if handle.repeatable:
-                    table = Table(table.columns, _until_cancelled(table.chunks, execution))
+                    table = ResultSet(table.columns, _until_cancelled(table.chunks, execution))
                 if request.wants_result:
                     spool.save(table)
                 else:

@@ -132,7 +132,7 @@ class _RowLengths:
         cause = f"the row has {count(len(cells), 'field')} and the header has {self.width}"
         if len(cells) < self.width:
             return BadFile(
-                f"{cause}, so it may have been cut short", "Download the file again, or mend the row.", line
+                f"{cause}, so it may have been cut short", "Download the file again, or correct the row.", line
             )
         return BadFile(
             f"{cause}: more fields than names",
@@ -204,4 +204,4 @@ def _not_data(row: Row, header: Header, what: str) -> BadFile:
         )
     date = cells[header.date].strip() if header.date < len(cells) else ""
     problem = f"{quote_cell(date)} is not a date" if date else "the date is missing"
-    return BadFile(f"{problem}, yet the line {what}", f"Mend or remove it. {NOT_A_DATE}", line)
+    return BadFile(f"{problem}, yet the line {what}", f"Correct or remove it. {NOT_A_DATE}", line)

@@ -12,9 +12,12 @@ from slotwise.common.duckdb_file import DatabaseLocked, open_duckdb
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.stocks.staging import Staged
 from slotwise.services.stocks.warehouses.upsert import (
+    DAILY_TYPES,
+    STAGED_DAY_TYPES,
     STAGED_TYPES,
     TYPES,
     Loaded,
+    Tables,
     check_types,
     columns,
     quoted,
@@ -38,32 +41,34 @@ class DuckDBTable:
             file = self.file.resolve()
             file.parent.mkdir(parents=True, exist_ok=True)
             # DuckDB admits one process at a time and does not queue them, so runs take turns here.
-            with staged.as_one_file() as csv, FileLock(f"{file}.lock"), _connect(file) as database:
-                return self._load(database, csv, staged)
+            with staged.as_two_files() as files, FileLock(f"{file}.lock"), _connect(file) as database:
+                return self._load(database, files, staged)
         except (duckdb.Error, OSError) as error:
             cause = str(error).splitlines()[0]
             raise SlotwiseError(
                 f"{self.where} cannot be loaded: {cause}", "Check --warehouse and --table."
             ) from None
 
-    def _load(self, database: duckdb.DuckDBPyConnection, csv: Path, staged: Staged) -> Loaded:
-        table = quoted(self.table)
+    def _load(self, database: duckdb.DuckDBPyConnection, files: Sequence[Path], staged: Staged) -> Loaded:
+        tables = Tables(quoted(self.table), quoted(self.table, "_daily"), '"sent highs"', '"sent days"')
         database.begin()
         if len(self.table) > 1:
             database.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.table[:-1])}")
-        database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns(TYPES)})")
-        described = database.execute(f"DESCRIBE {table}").fetchall()
-        check_types({name.lower(): kind for name, kind, *_ in described}, self.where)
-        database.execute(
-            r"""
-            CREATE TEMPORARY TABLE "slotwise incoming" AS
-            FROM read_csv(?, columns = ?, header = true, auto_detect = false, quote = '"', escape = '"')
-            """,
-            [str(csv), STAGED_TYPES],
-        )
-        loaded = upsert(
-            lambda sql: database.execute(sql).fetchall(), table, '"slotwise incoming"', staged, self.where
-        )
+        for table, types in [(tables.highs, TYPES), (tables.days, DAILY_TYPES)]:
+            database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns(types)})")
+            described = database.execute(f"DESCRIBE {table}").fetchall()
+            check_types(
+                {name.lower(): kind for name, kind, *_ in described}, types, f"{table} in {self.file}"
+            )
+        for table, file, types in zip(tables[2:], files, (STAGED_TYPES, STAGED_DAY_TYPES), strict=True):
+            database.execute(
+                f"""
+                CREATE TEMPORARY TABLE {table} AS
+                FROM read_csv(?, columns = ?, header = true, auto_detect = false, quote = '"', escape = '"')
+                """,
+                [str(file), types],
+            )
+        loaded = upsert(lambda sql: database.execute(sql).fetchall(), tables, staged, self.where)
         database.commit()
         return loaded
 

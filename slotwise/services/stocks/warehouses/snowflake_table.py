@@ -1,7 +1,7 @@
 """A table in Snowflake, reached through a prefect-snowflake `SnowflakeConnector` block."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 from uuid import uuid4
 
@@ -13,10 +13,14 @@ from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
 from slotwise.services.stocks.staging import Staged
+from slotwise.services.stocks.stores.base import FileStore
 from slotwise.services.stocks.warehouses.upsert import (
+    DAILY_TYPES,
+    STAGED_DAY_TYPES,
     STAGED_TYPES,
     TYPES,
     Loaded,
+    Tables,
     check_types,
     columns,
     quoted,
@@ -67,48 +71,70 @@ class SnowflakeTable:
         return connection
 
     def _load(self, connection: SnowflakeConnection, staged: Staged) -> Loaded:
-        """The MERGE is the only statement that changes rows, so it needs no transaction around it."""
         cursor = connection.cursor()
 
         def execute(sql: str) -> Sequence[Any]:
             cursor.execute(sql)
             return cursor.fetchall()
 
-        table, lines = quoted(self._table), f"SLOTWISE_{uuid4().hex.upper()}"
-        execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns(TYPES)})")
-        execute(f"SELECT * FROM {table} LIMIT 0")
-        found = {
-            c.name.lower(): _TYPE_NAMES.get(FIELD_ID_TO_NAME[c.type_code], "") for c in cursor.description
-        }
-        check_types(found, self.where)
+        sent = f"SLOTWISE_{uuid4().hex.upper()}"
+        tables = Tables(quoted(self._table), quoted(self._table, "_DAILY"), f"{sent}_HIGHS", f"{sent}_DAYS")
+        for table, types in [(tables.highs, TYPES), (tables.days, DAILY_TYPES)]:
+            execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns(types)})")
+            execute(f"SELECT * FROM {table} LIMIT 0")
+            found = {
+                c.name.lower(): _TYPE_NAMES.get(FIELD_ID_TO_NAME[c.type_code], "") for c in cursor.description
+            }
+            check_types(found, types, f"{table} in {self._block_name}")
 
-        # Every line arrives as text, headers too, so that nothing can take the ticker T or 1.10 for a value.
-        execute(f"CREATE TEMPORARY TABLE {lines} ({columns(dict.fromkeys(STAGED_TYPES, 'VARCHAR'))})")
-        if self._stage:
-            self._copy_from_stage(connection, lines, staged)
-        else:
-            with staged.as_one_file() as csv:
-                path = csv.as_posix().replace("'", r"\'")
-                execute(f"PUT 'file://{path}' @%{lines}")
-            execute(f"COPY INTO {lines} FROM @%{lines} {_CSV}")
-        typed = ", ".join(f"CAST({name} AS {kind}) AS {name}" for name, kind in STAGED_TYPES.items())
-        execute(f"CREATE TEMPORARY TABLE {lines}_ROWS AS SELECT {typed} FROM {lines} WHERE month <> 'month'")
-        return upsert(execute, table, f"{lines}_ROWS", staged, self.where)
+        staging = staged.staging
+        parts = [
+            (tables.sent_highs, STAGED_TYPES, staging.folder, staged.rows),
+            (tables.sent_days, STAGED_DAY_TYPES, staging.days_folder, staged.days),
+        ]
+        with nullcontext((None, None)) if self._stage else staged.as_two_files() as files:
+            for (table, types, folder, rows), file in zip(parts, files, strict=True):
+                # Every line arrives as text, headers too, so that nothing can take the ticker T or 1.10 for a value.
+                lines = f"{table}_LINES"
+                execute(f"CREATE TEMPORARY TABLE {lines} ({columns(dict.fromkeys(types, 'VARCHAR'))})")
+                if file:
+                    path = file.as_posix().replace("'", r"\'")
+                    execute(f"PUT 'file://{path}' @%{lines}")
+                    execute(f"COPY INTO {lines} FROM @%{lines} {_CSV}")
+                else:
+                    self._copy_from_stage(connection, lines, staging.store, folder, rows)
+                typed = ", ".join(f"CAST({name} AS {kind}) AS {name}" for name, kind in types.items())
+                execute(
+                    f"CREATE TEMPORARY TABLE {table} AS SELECT {typed} FROM {lines} WHERE month <> 'month'"
+                )
 
-    def _copy_from_stage(self, connection: SnowflakeConnection, lines: str, staged: Staged) -> None:
+        # DDL would commit a transaction, so it begins only here.
+        execute("BEGIN")
+        try:
+            loaded = upsert(execute, tables, staged, self.where)
+        except BaseException:
+            with suppress(Error):
+                execute("ROLLBACK")
+            raise
+        execute("COMMIT")
+        return loaded
+
+    def _copy_from_stage(
+        self, connection: SnowflakeConnection, lines: str, store: FileStore, folder: str, rows: int
+    ) -> None:
         """Copy the run's whole folder, as a list of files is limited to 1,000 names."""
         assert self._stage
-        place = f"@{'.'.join(self._stage)}/{staged.staging.folder}/"
+        place = f"@{'.'.join(self._stage)}/{folder}/"
         cursor = connection.cursor(DictCursor)
         cursor.execute(f"COPY INTO {lines} FROM {place} {_CSV}")
         # A folder that does not exist is no error to COPY: it answers with one row that has only a status.
         files = [{name.lower(): value for name, value in row.items()} for row in cursor.fetchall()]
         arrived = sum(file["rows_loaded"] - 1 for file in files if "rows_loaded" in file)
-        if arrived != staged.rows:
+        if arrived != rows:
             raise SlotwiseError(
-                f"{count(staged.rows, 'row')} went to {staged.staging.where}, but Snowflake found "
+                f"{count(rows, 'row')} went to {store.where(folder)}, but Snowflake found "
                 f"{arrived:,} in {place}, and that stage points at {self._stage_url(cursor)}",
-                f"Nothing was loaded. The stage's URL must be {staged.staging.store.where('').rstrip('/')}/",
+                f"Nothing was loaded. The stage's URL must be {store.where('').rstrip('/')}/",
             )
 
     def _stage_url(self, cursor: DictCursor) -> str:

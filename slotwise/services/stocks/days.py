@@ -1,0 +1,70 @@
+"""The daily prices that a load sends beside the monthly highs, so that a later correction can find the next high."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from slotwise.common.text import count
+
+COLUMNS = ("ticker", "month", "date", "open", "volume", "is_whole_month")
+_DAY = ["ticker", "date"]
+_NEW_YEARS_DAYS = np.arange("1800", "2200", dtype="datetime64[Y]").astype("datetime64[D]")
+
+
+def recent_days(prices: pd.DataFrame, months: int | None) -> pd.DataFrame:
+    """The rows of `highs.as_frame` that lie in each series' newest months. A skipped row is among them."""
+    if months is not None:
+        newest = prices["month"].where(prices["open"].notna()).groupby(prices["series"]).transform("max")
+        prices = prices[newest - prices["month"] < months]
+    return prices.drop(columns="series").astype({"ticker": "str", "file": "str"})
+
+
+def combine_days(parts: Sequence[pd.DataFrame], highs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """One row for each day of the highs' months, and a warning for each ticker that has several opens on a day."""
+    months = highs[["ticker", "month"]].assign(is_whole_month=_covers_whole_month(highs))
+    days = pd.concat(parts, ignore_index=True).merge(months, on=["ticker", "month"])
+    repeated = days.duplicated(_DAY, keep=False)
+    if not repeated.any():
+        return days.drop(columns="file"), []
+    # As among the highs, the highest open wins, and of equal opens the later line.
+    rivals = days[repeated].sort_values("open", kind="stable", na_position="first")
+    days = pd.concat([days[~repeated], rivals.drop_duplicates(_DAY, keep="last")])
+    return days.drop(columns="file"), _warnings(rivals)
+
+
+def as_csv(days: pd.DataFrame) -> bytes:
+    """An open keeps every digit."""
+    table = pa.Table.from_pandas(days, preserve_index=False)
+    dates = table["date"].cast(pa.date32()).cast(pa.string())
+    columns = {"month": pc.utf8_slice_codeunits(dates, 0, 7), "date": dates}
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table({name: columns.get(name, table[name]) for name in COLUMNS}), sink)
+    return bytes(sink.getvalue())
+
+
+def _covers_whole_month(highs: pd.DataFrame) -> np.ndarray:
+    """Whether the source reaches from a month's first working day to its last one before today."""
+    month = highs["month"].to_numpy().astype("datetime64[M]")
+    today = np.datetime64(datetime.now(UTC).date())
+    end = np.minimum((month + 1).astype("datetime64[D]"), today) - 1
+    first = np.busday_offset(month.astype("datetime64[D]"), 0, "forward", holidays=_NEW_YEARS_DAYS)
+    last = np.busday_offset(end, 0, "backward", holidays=_NEW_YEARS_DAYS)
+    return np.asarray((highs["first_date"].to_numpy() <= first) & (highs["last_date"].to_numpy() >= last))
+
+
+def _warnings(rivals: pd.DataFrame) -> list[str]:
+    opens = rivals.dropna(subset="open").drop_duplicates([*_DAY, "open"])
+    warnings = []
+    for ticker, rows in opens[opens.duplicated(_DAY, keep=False)].groupby("ticker"):
+        day = rows[rows["date"] == rows["date"].min()]
+        warnings.append(
+            f"{' and '.join(day['file'].unique())}: {ticker} has several bars with different opens on "
+            f"{count(rows['date'].nunique(), 'day')}, such as {len(day):,} on {day['date'].iloc[0]:%Y-%m-%d}, "
+            "and the highest counts as the day's open\n  For a day's true open, load a file with one row a day."
+        )
+    return warnings
