@@ -16,6 +16,8 @@ recovery = App(
 def on(*, after: int = 90, format: Format = "table") -> None:
     """Turn recovery on for all deployed slotwise runs that start on this server from now on.
 
+    Example: `slotwise recovery on --after 60`
+
     Parameters
     ----------
     after
@@ -40,6 +42,8 @@ def on(*, after: int = 90, format: Format = "table") -> None:
 @recovery.command
 def off(*, format: Format = "table") -> None:
     """Turn recovery off.
+
+    Example: `slotwise recovery off`
 
     Parameters
     ----------

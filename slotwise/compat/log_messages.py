@@ -28,10 +28,12 @@ def short_final_states() -> Iterator[None]:
     """Leave the error out of `Finished in state` on the terminal, for a command that prints the error itself."""
 
     def shorten(record: logging.LogRecord) -> bool:
-        if finished := _FINISHED.fullmatch(record.getMessage()):
-            # The handler that sends the record to the server has had it by now.
-            record.msg, record.args = finished[1], None
-        return True
+        if not (finished := _FINISHED.fullmatch(record.getMessage())):
+            return True
+        # Other handlers have the same record, so the terminal gets a changed copy.
+        for handler in handlers:
+            handler.emit(logging.makeLogRecord({**vars(record), "msg": finished[1], "args": None}))
+        return False
 
     handlers = [each for each in logging.getLogger().handlers if isinstance(each, PrefectConsoleHandler)]
     for handler in handlers:

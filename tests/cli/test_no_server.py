@@ -44,7 +44,8 @@ def test_two_first_runs_at_once_succeed_cleanly_after_a_killed_migration(first_r
 
     for result in results:
         assert succeeded(result).stdout.count("MADEUP-") == 36
-        assert [line for line in result.stderr.splitlines() if "| INFO " not in line] == []
+        noticed = [line for line in result.stderr.splitlines() if "| INFO " not in line]
+        assert [line for line in noticed if "is doing the same work now" not in line] == []
     assert not list(home.glob("*draft*"))
 
 

@@ -23,7 +23,7 @@ from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.script import Statement, parse_script
-from slotwise.services.sql.spool import Spool, ResultSet
+from slotwise.services.sql.spool import ResultSet, Spool
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 
 MOST_LOST_SESSIONS = 3

@@ -16,7 +16,7 @@ _KEY = ["ticker", "month"]
 
 def as_frame(files: Sequence[tuple[str, pa.Table]]) -> pd.DataFrame:
     """Many files' rows in one table, as pandas' cost is mostly per call. A series is one ticker of one file."""
-    prices = pa.concat_tables(table for _, table in files).to_pandas(
+    prices: pd.DataFrame = pa.concat_tables(table for _, table in files).to_pandas(
         use_threads=False,
         date_as_object=False,
         strings_to_categorical=True,

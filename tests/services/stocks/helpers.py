@@ -56,7 +56,7 @@ def error_of(result, code=1):
     """The error message with which the command ended."""
     assert result.returncode == code, result.stderr
     assert "Traceback" not in result.stderr
-    return re.split(r"^Error: ", result.stderr, flags=re.M)[1]
+    return re.split(r"^Error: ", result.stderr, flags=re.M)[1].partition("To continue this run: ")[0]
 
 
 def records(server, kind, run_id):

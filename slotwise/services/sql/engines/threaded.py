@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from slotwise.service import Attempt, Phase, Status
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
-from slotwise.services.sql.spool import Chunk, Spool, ResultSet
+from slotwise.services.sql.spool import Chunk, ResultSet, Spool
 
 
 @dataclass
@@ -37,7 +37,9 @@ class ThreadedEngine(Engine):
         self._executions: dict[str, _Execution] = {}
 
     @abstractmethod
-    def execute(self, session: Session, request: StatementRequest, key: str) -> AbstractContextManager[ResultSet]:
+    def execute(
+        self, session: Session, request: StatementRequest, key: str
+    ) -> AbstractContextManager[ResultSet]:
         """Entering sends the statement, and blocks until it has a result."""
 
     @abstractmethod

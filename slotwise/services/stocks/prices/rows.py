@@ -132,7 +132,9 @@ class _RowLengths:
         cause = f"the row has {count(len(cells), 'field')} and the header has {self.width}"
         if len(cells) < self.width:
             return BadFile(
-                f"{cause}, so it may have been cut short", "Download the file again, or correct the row.", line
+                f"{cause}, so it may have been cut short",
+                "Download the file again, or correct the row.",
+                line,
             )
         return BadFile(
             f"{cause}: more fields than names",
