@@ -1,6 +1,6 @@
 """Run a container as a Kubernetes Job, once or for each item."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from prefect import flow
 from pydantic import Field
@@ -11,6 +11,7 @@ from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
 from slotwise.runs.managed import managed
 from slotwise.runs.results import Run
 from slotwise.services.containers import program as p
+from slotwise.services.containers.overlay import as_template
 from slotwise.services.kubernetes.manifest import Pod
 from slotwise.slots.plan import Plan
 
@@ -53,14 +54,28 @@ def kubernetes_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    pod: Annotated[
+        dict[str, Any] | None,
+        Field(description="Parts of a pod spec to lay over the default, such as tolerations."),
+    ] = None,
 ) -> list[Run] | Plan:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
     from slotwise.services.kubernetes.adapter import KubernetesAdapter  # An extra: the flow loads without it.
 
     options = o.RunOptions.among(locals())
     program = p.Program(command or [], args or [], env or {}, secrets or {}, checkout or {})
-    pod = Pod(image, namespace, resources or {}, annotations or {}, pull_policy, pull_secret, service_account)
-    job = KubernetesAdapter(program, pod, param or {}, credentials, start_timeout)
+    overlay = as_template(pod or {})
+    place = Pod(
+        image,
+        namespace,
+        resources or {},
+        annotations or {},
+        pull_policy,
+        pull_secret,
+        service_account,
+        overlay,
+    )
+    job = KubernetesAdapter(program, place, param or {}, credentials, start_timeout)
     return run_items(job, options)
 
 

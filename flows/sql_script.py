@@ -1,6 +1,5 @@
 """Run a SQL script on Databricks, Snowflake, DuckDB or through SQLAlchemy, once or once for each item."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from prefect import flow
@@ -47,7 +46,7 @@ def sql_script(
     target = destination(output)
     with connect(connection).loaded(file, query) as engine:
         # A statement may not be retried alone, as inside a transaction, so the steps do the retrying.
-        runs = run_items(engine, replace(options, retries=0), statement_by_statement(options))
+        runs = run_items(engine, options, statement_by_statement(options))
     return runs if isinstance(runs, Plan) else deliver(runs, target)
 
 

@@ -18,6 +18,7 @@ __all__ = [
     "Busy",
     "NotFound",
     "OutcomeUnknown",
+    "Output",
     "Phase",
     "ReplyLost",
     "Service",
@@ -109,6 +110,14 @@ class Attempt:
     previous: str | None = None
 
 
+@dataclass(frozen=True)
+class Output:
+    """The output of a run that consists of activities, with each activity's own output by its name."""
+
+    value: Any
+    activities: Mapping[str, Any]
+
+
 def display_id(run_id: str) -> str:
     """A run id as users see it. An adapter may keep a note of its own in the id, after a `#`."""
     return run_id.partition("#")[0]
@@ -174,5 +183,5 @@ class Adapter(ABC):
         return status.message
 
     def output(self, run_id: str) -> Any:
-        """What a run that succeeded hands to the next step."""
+        """What a run that succeeded hands to later tasks: a plain value, or an Output."""
         return None

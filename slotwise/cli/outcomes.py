@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import printable
+from slotwise.runs.caller import Caller, Outputs, called_by
 from slotwise.runs.results import Run, RunsFailed, describe
 from slotwise.slots.plan import Plan
 
@@ -14,7 +15,7 @@ def show(run_flow: Callable[[], Sequence[Run] | Plan], format: Format) -> None:
     from slotwise.cli.server import prefect_server
 
     try:
-        with prefect_server():
+        with prefect_server(), called_by(Caller(Outputs.OPTIONAL if format == "json" else Outputs.UNUSED)):
             result = run_flow()
     except RunsFailed as failure:
         show_runs(failure.runs, format)

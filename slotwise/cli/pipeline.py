@@ -3,13 +3,16 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.output import Format, write_rows
-from slotwise.common.text import count
+from slotwise.common.text import count, printable
+
+if TYPE_CHECKING:
+    from slotwise.pipelines.language.sources import PipelineFile
 
 pipeline = App(
     name="pipeline",
@@ -23,6 +26,15 @@ PlatformFile = Annotated[
     Parameter(help="The platform's settings. Default: the nearest platform.yaml at or above each file."),
 ]
 Shown = Annotated[Format, Parameter(help="How to print the result.")]
+Values = Annotated[
+    list[str] | None,
+    Parameter(
+        consume_multiple=True,
+        json_list=False,
+        help="A value for one of the pipeline's parameters, as NAME=VALUE. Repeatable.",
+    ),
+]
+Tasks = Annotated[list[str] | None, Parameter(consume_multiple=True, json_list=False)]
 HERE = (Path(),)
 
 
@@ -74,45 +86,43 @@ def run(
     path: Path,
     /,
     *,
-    param: Annotated[list[str] | None, Parameter(consume_multiple=True, json_list=False)] = None,
+    param: Values = None,
+    date: str | None = None,
     resume: bool = False,
+    start: Annotated[Tasks, Parameter(name="--from")] = None,
+    only: Tasks = None,
     platform: PlatformFile = None,
     format: Shown = "table",
 ) -> None:
     """Build one pipeline and run it now.
 
-    Example: `slotwise pipeline run nightly.yaml --param day=2024-05-01`
+    Example: `slotwise pipeline run nightly.yaml --date 2026-01-31`
 
     Parameters
     ----------
     path
         A YAML file, or a folder with one pipeline in it.
-    param
-        A value for one of the pipeline's parameters, as NAME=VALUE. Repeatable.
+    date
+        Run for the schedule's tick on this date, and not for now.
     resume
-        Retry the newest earlier run with the same parameters, running only what did not succeed.
+        Continue the newest earlier run with the same parameters, running only what did not succeed.
+    start
+        In the newest finished run, run this task and all that depend on it again.
+    only
+        In the newest finished run, run this task alone again.
     """
-    from slotwise.cli.flags import pairs
-    from slotwise.pipelines.language.problems import suggest
-    from slotwise.pipelines.language.sources import load
-    from slotwise.runs.results import RunsFailed
-
-    given, sources = pairs(param or [], "--param"), load([path], platform)
-    if len(sources) != 1:
-        raise UsageError(f"{path} holds {count(len(sources), 'pipeline')}.", "Name the file of one.")
-    declared = sources[0].pipeline.parameters
-    for name in given.keys() - declared.keys():
-        raise UsageError(f"The pipeline has no parameter {name!r}.", suggest(name, declared))
-    if lacking := [name for name, each in declared.items() if each.default is None and name not in given]:
-        raise UsageError(f"There is no value for {', '.join(lacking)}.", f"Add --param {lacking[0]}=VALUE.")
+    source, given = _one_pipeline(path, platform, param)
 
     from slotwise.cli.server import prefect_server
-    from slotwise.pipelines.build.run import run as run_now
+    from slotwise.pipelines.build import run as running
+    from slotwise.runs.results import RunsFailed
 
+    time = running.tick_on(source, date) if date else None
+    part = running.part_of(source, start or [], only or [])
     failure = None
     try:
         with prefect_server():
-            runs = run_now(sources[0], platform, given, resume)
+            runs = running.run(source, platform, given, resume, time, part)
     except RunsFailed as error:
         failure, runs = error, list(error.runs)
     columns = ["task", "state", "duration", *([] if format == "table" else ["error"])]
@@ -122,6 +132,66 @@ def run(
     write_rows(columns, rows, format)
     if failure:
         raise failure
+
+
+@pipeline.command
+def backfill(
+    path: Path,
+    /,
+    *,
+    start: Annotated[str, Parameter(name="--from")],
+    to: str,
+    concurrency: int = 1,
+    rerun: bool = False,
+    plan: bool = False,
+    param: Values = None,
+    platform: PlatformFile = None,
+    format: Shown = "table",
+) -> None:
+    """Run a pipeline for each tick of its schedule in a range of dates, except those that have succeeded.
+
+    Example: `slotwise pipeline backfill nightly.yaml --from 2026-01-01 --to 2026-01-31 --concurrency 4`
+
+    Parameters
+    ----------
+    path
+        A YAML file, or a folder with one pipeline in it.
+    start
+        The first date.
+    to
+        The last date, which is included.
+    concurrency
+        The most runs at once. The oldest start first.
+    rerun
+        Run the ticks that have succeeded too.
+    plan
+        Start nothing; show what would be done for each tick.
+    """
+    source, given = _one_pipeline(path, platform, param)
+
+    from slotwise.cli.backfill import run_backfill
+
+    run_backfill(source, platform, given, (start, to), concurrency, rerun, plan, format)
+
+
+@pipeline.command
+def graph(
+    path: Path, /, *, format: Literal["text", "mermaid"] = "text", platform: PlatformFile = None
+) -> None:
+    """Draw a pipeline's tasks and their dependencies.
+
+    Example: `slotwise pipeline graph nightly.yaml --format mermaid`
+
+    Parameters
+    ----------
+    path
+        A YAML file, or a folder with one pipeline in it.
+    format
+        A drawing for the terminal, or the text of a Mermaid diagram.
+    """
+    from slotwise.pipelines.build.drawing import as_lanes, as_mermaid
+
+    print(printable("\n".join({"text": as_lanes, "mermaid": as_mermaid}[format](_load_one(path, platform)))))
 
 
 @pipeline.command
@@ -183,3 +253,21 @@ def new(path: Path, /) -> None:
     file = write_starter(path)
     print(file)
     print(f"Run it: slotwise pipeline run {file}", file=sys.stderr)
+
+
+def _load_one(path: Path, platform: Path | None) -> "PipelineFile":
+    from slotwise.pipelines.language.sources import load
+
+    if len(sources := load([path], platform)) != 1:
+        raise UsageError(f"{path} holds {count(len(sources), 'pipeline')}.", "Name the file of one.")
+    return sources[0]
+
+
+def _one_pipeline(
+    path: Path, platform: Path | None, param: list[str] | None
+) -> "tuple[PipelineFile, dict[str, Any]]":
+    from slotwise.cli.flags import pairs
+    from slotwise.pipelines.language.parameters import values_for
+
+    given, source = pairs(param or [], "--param"), _load_one(path, platform)
+    return source, values_for(source.pipeline.parameters, given)

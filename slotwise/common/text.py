@@ -46,6 +46,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def progress_bar(done: int, total: int, width: int = 20) -> str:
+    return f"[{'#' * (width * done // total):-<{width}}]"
+
+
 def duration(seconds: float) -> str:
     if seconds < 600:
         return f"{seconds:.1f} s"

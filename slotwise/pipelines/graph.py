@@ -7,7 +7,11 @@ from slotwise.pipelines.runtime import graph
 
 
 class Graph(graph.Graph):
-    stocks = graph.Graph.subflow
+    stocks = graph.Graph.call
+
+
+def join() -> None:
+    """The work of a task that has no kind."""
 
 
 def needs_kubernetes(image: str, **options: Any) -> None:

@@ -14,7 +14,9 @@ def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]
     """Run it in this process, also where a worker ran it before."""
     with get_client(sync_client=True) as client:
         # The state is Pending and not Scheduled, so that no worker takes the run as well.
-        client.set_flow_run_state(earlier.id, Pending(name="Resuming"), force=True)
+        client.set_flow_run_state(
+            earlier.id, Pending(name="Resuming" if earlier.run_count else "Pending"), force=True
+        )
         reopened = client.read_flow_run(earlier.id)
     return run_flow(flow, flow_run=reopened, parameters=get_call_parameters(flow.fn, (), parameters))
 

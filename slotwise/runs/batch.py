@@ -12,6 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.compat.signals import ignore_signals
+from slotwise.runs.caller import caller
 from slotwise.runs.cancel import at_once, log_failed_cancels
 from slotwise.runs.continuing import Continuation, record_fan_out
 from slotwise.runs.identity import Names
@@ -37,14 +38,19 @@ Steps = Callable[[Loop, str, Parameters], Run]
 MOST_ERRORS_SHOWN = 20
 
 
-def run_items(adapter: Adapter, options: RunOptions, steps: Steps = Loop.run) -> list[Run] | Plan:
-    """Check everything, then run each item once. Returns the runs in the items' order, or raises RunsFailed."""
+def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None) -> list[Run] | Plan:
+    """Check everything, then run each item once. Returns the runs in the items' order, or raises RunsFailed.
+
+    `steps` does its own retrying, up to `retries_in_slot`.
+    """
     run, given = current_run(), load(options.items)
     with stopping(options.timeout) as stop, Names(run.lineage) as names:
         at_most = min(options.concurrency, len(given.items) or 1) if given else 1
         retry_transient(lambda: adapter.check(at_most), stop)
         works, limit = gather(adapter, options, given), SharedLimit(options.limit)
-        if options.weight:
+        if caller().in_order:
+            sizes: list[float | None] = [None] * len(works)
+        elif options.weight:
             sizes = [work.weight for work in works]
         else:
             sizes = estimate(adapter.target, [work.history for work in works], options.key)
@@ -54,20 +60,26 @@ def run_items(adapter: Adapter, options: RunOptions, steps: Steps = Loop.run) ->
             return plan
 
         standing = record_fan_out(run, names, adapter, works, options.param or {}, options.resume)
-        if len(works) != 1:
+        if len(works) != 1 and not caller().in_order:
             logger().info("%s", plan.prediction)
         # Leaving the pool waits for the slots to cancel their runs, and `cancel_stalled` must go on until then.
         with ExitStack() as background, pool(options.concurrency) as (runner, pool_stop):
             ledger = Ledger(run.owner.writer, standing.fan_out, pool_stop, run.owner.hands_over)
-            loop = Loop(adapter, ledger, pool_stop, options.poll, options.retries)
+            loop = Loop(adapter, ledger, pool_stop, options.poll, 0 if steps else retries_in_slot(options))
             old_items = OldItems(run.owner, pool_stop, options.poll, {standing.fan_out.scope: loop})
             background.enter_context(every(STALLED_SECONDS, loop.cancel_stalled))
-            runs = _Batch(loop, old_items, limit, steps, works, standing).run(runner, plan)
+            later = options.retries - retries_in_slot(options)
+            runs = _Batch(loop, old_items, limit, steps or Loop.run, works, standing, later).run(runner, plan)
         done = [(work, each) for work, each in zip(works, runs, strict=True) if each.succeeded]
         remember(adapter.target, [(work.history, each.duration or 0) for work, each in done])
         if len(done) < len(runs):
             raise _failure(adapter, works, runs, pool_stop)
     return runs
+
+
+def retries_in_slot(options: RunOptions) -> int:
+    """A retry that has a delay is made later, so that the slot takes another item meanwhile."""
+    return 0 if caller().retry_delay and not caller().in_order else options.retries
 
 
 class _Batch:
@@ -81,11 +93,13 @@ class _Batch:
         steps: Steps,
         works: list[WorkItem],
         standing: Continuation,
+        delayed_retries: int,
     ) -> None:
         self._loop, self._old_items, self._limit, self._steps = loop, old_items, limit, steps
         self._works, self._standing = works, standing
         self._runs: dict[int, Run] = {}
         self._given_a_slot: set[int] = set()
+        self._delayed_retries, self._failures = delayed_retries, Counter[int]()
 
     def run(self, runner: Any, plan: Plan) -> list[Run]:
         standing, listed = self._standing, len(self._works)
@@ -105,7 +119,9 @@ class _Batch:
             retries=0,
         )
         try:
-            fill_slots(runner, self._loop.stop, task, lambda position: {"position": position}, plan, order)
+            fill_slots(
+                runner, self._loop.stop, task, lambda i: {"position": i}, plan, order, self._retry_delay
+            )
         except BaseException as error:
             self._loop.stop.set("Interrupted", error)
             raise
@@ -119,10 +135,19 @@ class _Batch:
 
     def _in_slot(self, position: int) -> None:
         self._given_a_slot.add(position)
-        with self._limit.share(self._loop.stop):
+        with self._loop.caller.shared_slot(self._loop.stop), self._limit.share(self._loop.stop):
             run = self._settle(position)
         if not run.succeeded:
             raise SlotwiseError(_account(run))
+
+    def _retry_delay(self, position: int) -> float | None:
+        run = self._runs.get(position)
+        self._failures[position] += 1
+        is_wanted = run and run.state == Phase.FAILED and self._failures[position] <= self._delayed_retries
+        if not (run and is_wanted) or self._loop.stop.is_set():
+            return None
+        self._loop.caller.announce_retry(self._failures[position], self._delayed_retries, run.error)
+        return self._loop.caller.retry_delay
 
     def _settle(self, position: int) -> Run:
         if position >= len(self._works):

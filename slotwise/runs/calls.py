@@ -10,6 +10,11 @@ from slotwise.runs.options import SHARED
 from slotwise.service import Service
 
 GENERAL_FLOW = "slotwise.flows.service_job:service_job"
+# The keywords that a command or a generated module passes beside a service's own options.
+RESERVED = (
+    *("format", "flags", "depends_on", "when", "run_on", "expect", "allow_failure", "depends_on_past"),
+    *("retry_delay", "try_timeout", "sequential", "alerts"),
+)
 
 
 def options_model(service: Service) -> type[BaseModel]:
@@ -18,7 +23,7 @@ def options_model(service: Service) -> type[BaseModel]:
     if service.name not in registry.built_in():
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise registry.broken(service.name, str(service.options), TypeError("it is not a pydantic model"))
-        for name in sorted(model.model_fields.keys() & {*SHARED, "format", "flags", "depends_on"}):
+        for name in sorted(model.model_fields.keys() & {*SHARED, *RESERVED}):
             raise registry.broken(
                 service.name, str(service.options), ValueError(f"{name!r} is a shared option")
             )

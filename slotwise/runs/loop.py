@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.common.text import duration
+from slotwise.runs.caller import Outputs, caller
 from slotwise.runs.launch import LONGEST_PAUSE, Launcher
 from slotwise.runs.ledger import AttemptRecord
 from slotwise.runs.ledger.attempts import Ledger
@@ -19,7 +21,7 @@ from slotwise.runs.ledger.writer import NotOwner
 from slotwise.runs.poller import RunPoller
 from slotwise.runs.results import Run
 from slotwise.runs.retry import SERVICE_ERRORS, cause, retry_transient
-from slotwise.service import Adapter, NotFound, OutcomeUnknown, Parameters, Phase, Status, display_id
+from slotwise.service import Adapter, NotFound, OutcomeUnknown, Output, Parameters, Phase, Status, display_id
 from slotwise.slots.stop import Stop
 
 UNKNOWN = "Unknown"
@@ -35,17 +37,21 @@ class Loop:
 
     def __init__(self, adapter: Adapter, ledger: Ledger, stop: Stop, poll: float, retries: int = 0) -> None:
         self.adapter, self.ledger, self.stop = adapter, ledger, stop
-        self._poll, self._retries = poll, retries
+        self._poll, self._retries, self.caller = poll, retries, caller()
         self._launcher = Launcher(adapter, ledger, stop, poll)
         self._poller = RunPoller(adapter, poll)
         # The polls that are waiting for an answer: when each began, and its attempt.
         self._polls: dict[str, tuple[float, AttemptRecord]] = {}
+        self._timed_out: set[str] = set()
 
-    def run(self, entry: str, parameters: Parameters) -> Run:
-        """Take one entry to its end, from wherever the ledger says that it stands."""
+    def run(self, entry: str, parameters: Parameters, began: datetime | None = None) -> Run:
+        """Take one entry to its end, from wherever the ledger says that it stands.
+
+        For an entry that is one part of an item, `began` is when the attempt at the whole item began.
+        """
         inherited = self.ledger.latest(entry)
         may_be_sent_late = inherited and not (inherited.run_id or inherited.end)
-        run = self._guarded(entry, lambda: self._run(entry, parameters))
+        run = self._guarded(entry, lambda: self._run(entry, parameters, began))
         assert run
         if may_be_sent_late and inherited and inherited.end and not inherited.run_id:
             self._launcher.cancel_late_run(inherited)
@@ -101,7 +107,7 @@ class Loop:
             bug += "\n  Its run may still be going. `slotwise cancel` stops it."
         return self._unfinished(record, Phase.FAILED.value, bug)
 
-    def _run(self, entry: str, parameters: Parameters) -> Run:
+    def _run(self, entry: str, parameters: Parameters, began: datetime | None) -> Run:
         record = self.ledger.latest(entry)
         failures = lost = turned_away = 0
         while not (record and record.succeeded):
@@ -115,15 +121,15 @@ class Loop:
                 if not ours:
                     continue
                 if run_id := self._launcher.start(record):
-                    self._follow(record, run_id)
+                    self._follow(record, run_id, began)
 
             if not record.end or record.end["phase"] in (Phase.SUCCEEDED, Phase.CANCELLED):
                 break
             if record.end["phase"] == Phase.FAILED:
                 if (failures := failures + 1) > self._retries or self.stop.is_set():
                     break
-                logger().warning("Retry %d of %d, after: %s", failures, self._retries, record.end["error"])
-                self.stop.wait(self._poll)
+                self.caller.announce_retry(failures, self._retries, record.end["error"])
+                self.stop.wait(self.caller.retry_delay or self._poll)
             elif record.run_id:
                 turned_away += 1
                 self.stop.wait(min(self._poll * 2 ** min(turned_away, 16), LONGEST_PAUSE))
@@ -143,7 +149,7 @@ class Loop:
             seen_active and not (was_cancelled and record.end["phase"] == Phase.CANCELLED)
         )
 
-    def _follow(self, record: AttemptRecord, run_id: str) -> bool:
+    def _follow(self, record: AttemptRecord, run_id: str, began: datetime | None = None) -> bool:
         """Poll until the run ends or must be cancelled. Returns whether it was ever seen active."""
         label = logged_error = ""
         known_at, wait, seen_active = time.monotonic(), 0.0, False
@@ -154,6 +160,8 @@ class Loop:
                 self._polls[run_id] = (time.monotonic(), record)
                 try:
                     status = self._poller.status(run_id)
+                    if not status or status.phase == Phase.ACTIVE:
+                        self._cancel_if_overdue(record, run_id, began)
                 except OutcomeUnknown:
                     raise
                 except SERVICE_ERRORS as error:
@@ -182,6 +190,21 @@ class Loop:
                 seen_active = True
         self._cancel(record, run_id)
         return seen_active
+
+    def is_overdue(self, began: datetime) -> bool:
+        return (datetime.now(UTC) - began).total_seconds() > (self.caller.try_timeout or math.inf)
+
+    def timed_out(self) -> str:
+        return f"The attempt timed out after {duration(self.caller.try_timeout or 0)}."
+
+    def _cancel_if_overdue(self, record: AttemptRecord, run_id: str, began: datetime | None) -> None:
+        """The polls go on until the run has ended, so that its retry never runs beside it."""
+        if not self.caller.try_timeout or run_id in self._timed_out:
+            return
+        if self.is_overdue(began or self.ledger.attempt(record).since):
+            self.ledger.cancelling(record)
+            self.adapter.cancel(run_id)
+            self._timed_out.add(run_id)
 
     def _cancel(self, record: AttemptRecord, run_id: str) -> None:
         """Ask for the run to end, and then read how it did end, because it may succeed before the cancel arrives."""
@@ -214,7 +237,9 @@ class Loop:
 
     def _end(self, record: AttemptRecord, run_id: str, status: Status) -> None:
         error = status.message
-        if status.phase == Phase.FAILED:
+        if status.phase != Phase.SUCCEEDED and run_id in self._timed_out:
+            status, error = replace(status, phase=Phase.FAILED), self.timed_out()
+        elif status.phase == Phase.FAILED:
             try:
                 error = retry_transient(lambda: self.adapter.explain(run_id, status), self.stop) or error
             except SERVICE_ERRORS as trouble:
@@ -233,7 +258,7 @@ class Loop:
         if not (run_id := record.run_id):
             return run
         run = replace(run, id=display_id(run_id), url=self.adapter.link(run_id))
-        if not run.succeeded:
+        if not run.succeeded or self.caller.outputs == Outputs.UNUSED:
             return run
         try:
             output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
@@ -241,6 +266,8 @@ class Loop:
             return replace(
                 run, state=UNKNOWN, error=f"It succeeded, but its output could not be read: {error}"
             )
+        if isinstance(output, Output):
+            return replace(run, output=output.value, activities=output.activities)
         return replace(run, output=output)
 
     @staticmethod

@@ -15,14 +15,15 @@ from slotwise.common.logs import logger
 
 def notify_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """An `on_failure` and `on_crashed` hook for a flow that has a `notify` parameter."""
-    name = flow_run.parameters.get("notify")
-    if not name:
-        return
+    if name := flow_run.parameters.get("notify"):
+        send(name, f"{flow.name} {state.name}: {flow_run.name}", str(state.message), flow_run)
+
+
+def send(name: str, subject: str, text: str, flow_run: FlowRun) -> None:
+    """A notification that cannot be sent is logged, and fails nothing."""
     link = url_for(flow_run) or f"Flow run {flow_run.id}"
     try:
-        sent = notification_block(name).notify(
-            body=f"{state.message}\n\n{link}", subject=f"{flow.name} {state.name}: {flow_run.name}"
-        )
+        sent = notification_block(name).notify(body=f"{text}\n\n{link}", subject=subject)
         if inspect.iscoroutine(sent):
             asyncio.run(sent)
         logger().info("Notified %s.", name)

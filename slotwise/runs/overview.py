@@ -1,5 +1,6 @@
 """Where a run and each of its items stand, read from the ledger and the services. Nothing here changes either."""
 
+import re
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -78,7 +79,10 @@ class Overview:
         The ledger is behind once its process has died, so the services are asked about the unfinished runs.
         """
         is_followed = self.is_live and bool(self.claim and self.claim["host"] == socket.gethostname())
-        items = [each for fan_out in self.contents.current_fan_outs() for each in self._items(fan_out)]
+        fan_outs = (
+            f for f in self.contents.current_fan_outs() if self.contents.is_of_the_last_round(f.task or "")
+        )
+        items = [each for fan_out in fan_outs for each in self._items(fan_out)]
         rows = [row for row, _, _ in items]
         if ask_services and not is_followed:
             adapter = cache(lambda fan_out: reopen(self.contents.fan_outs[fan_out]))
@@ -99,16 +103,21 @@ class Overview:
                 ],
                 most=8,
             )
-        tasks = [self._task_row(name, **value) for name, value in self.contents.tasks.items()]
+        tasks = [
+            self._task_row(name, value)
+            for name, value in self.contents.tasks.items()
+            if self.contents.is_of_the_last_round(name.rpartition("/")[0])
+        ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted([*tasks, *rows], key=lambda row: order[row.task])
 
-    def _task_row(
-        self, name: str, state: str, duration: float | None = None, error: str | None = None
-    ) -> StatusRow:
+    def _task_row(self, name: str, record: Record) -> StatusRow:
+        state = record["state"]
         if not self.is_live:
             state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
-        return StatusRow(_short(name), None, state, duration=duration, error=error)
+        return StatusRow(
+            _short(name), None, state, duration=record.get("duration"), error=record.get("error")
+        )
 
     def _items(self, fan_out: FanOut) -> Iterator[tuple[StatusRow, FanOut, ItemRecords]]:
         """An item that has not started since its task was edited stands where its old copy does."""
@@ -175,7 +184,7 @@ def _read(flow_run_id: UUID) -> FlowRun:
 
 
 def _short(task: str) -> str:
-    return task.partition("/")[2]
+    return re.sub(r"#\d+", "", task.partition("/")[2])
 
 
 def _label(records: ItemRecords) -> str:

@@ -18,6 +18,7 @@ class Run:
     error: str | None = None
     output: Any = None
     item: Mapping[str, Any] = field(default_factory=dict)
+    activities: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def succeeded(self) -> bool:

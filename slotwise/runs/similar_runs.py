@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
@@ -101,8 +102,17 @@ def warn_of_equal_runs(client: SyncPrefectClient, owner: Owner) -> None:
         _warn(owner, equal, Log(equal.id))
 
 
+def is_dated(run: FlowRun) -> bool:
+    """Whether the run stands for a time of its own, as a schedule's and a backfill's do, and not for now."""
+    due, made = run.expected_start_time, run.created
+    return run.auto_scheduled or bool(due and made and abs(due - made) > timedelta(minutes=1))
+
+
 def _warn(owner: Owner, other: FlowRun, log: Log) -> None:
     owner.warned_of.add(other.id)
+    times = {run.expected_start_time for run in (owner.root, other)}
+    if len(times) > 1 and any(map(is_dated, (owner.root, other))):
+        return
     if log.contents.claims and is_known_dead(log.contents.claims[-1]):
         advice = "was killed during the same work, and its remote runs may still be going"
     else:

@@ -1,7 +1,9 @@
 """Mapping a task over items so that a free slot takes the next item at once, longest first."""
 
+import heapq
 import inspect
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -50,10 +52,25 @@ def fan_out(
     `weight` or else by the durations remembered under `history`, by default this flow's and task's name.
     Where the items are mappings, `key` names the fields that identify one in that history.
     """
+    options = {"weight": weight, "fixed": fixed, "history": history, "timeout": timeout, "key": key}
+    return fan_out_with_retries(task, list(items), concurrency, lambda _: None, **options)  # type: ignore[arg-type]
+
+
+def fan_out_with_retries(
+    task: Task[..., R],
+    items: Sequence[T],
+    concurrency: int,
+    retry_delay: Callable[[int], float | None],
+    *,
+    weight: Callable[[T], float] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    history: str | None = None,
+    timeout: float | None = None,
+    key: Sequence[str] | None = None,
+) -> PrefectFutureList[R]:
     if concurrency < 1:
         raise UsageError(f"The concurrency must be at least 1, not {concurrency}.")
     hide_tracebacks_of_user_errors()
-    items = list(items)
     target = history or f"task {task.name} of flow {current_flow_run().flow_id}"
     keys = [ItemKey.of(item, key or ()) for item in items]
     sizes = list(map(weight, items)) if weight else estimate(target, keys, key)
@@ -62,7 +79,12 @@ def fan_out(
 
     with pool(concurrency, timeout) as (runner, stop):
         futures, spans = fill_slots(
-            runner, stop, task, lambda i: {first: quote(items[i]), **(fixed or {})}, plan
+            runner,
+            stop,
+            task,
+            lambda i: {first: quote(items[i]), **(fixed or {})},
+            plan,
+            retry_delay=retry_delay,
         )
     remember(target, [(keys[span.item], span.seconds) for span in spans if span.error is None])
     if len(futures) < len(items):
@@ -77,18 +99,21 @@ def fill_slots(
     arguments: Callable[[int], dict[str, Any]],
     plan: Plan,
     order: Sequence[int] | None = None,
+    retry_delay: Callable[[int], float | None] = lambda _: None,
 ) -> tuple[dict[int, Future], list[Span]]:
     """Submit an item whenever a slot is free, until all have ended or `stop` is set. Shows how it goes.
 
     Items wait here and not in the runner, so that each has a known slot and start, and a stop leaves no queue.
+    `retry_delay` is asked about each item that fails. The item waits that long outside the slots, and starts again.
     """
     order = plan.order if order is None else order
     futures: dict[int, Future] = {}
     spans: list[Span] = []
-    free: SimpleQueue[int] = SimpleQueue()
+    ended: SimpleQueue[Span] = SimpleQueue()
     slots = min(plan.slots, len(order))
-    for slot in range(slots):
-        free.put(slot)
+    free, waiting = deque(range(slots)), deque(order)
+    # When each failed item is due again, soonest first.
+    delayed: list[tuple[float, int]] = []
 
     def submit(span: Span) -> None:
         def finish(future: Any) -> None:
@@ -97,7 +122,7 @@ def fill_slots(
                 span.error = None if state.is_completed() else cause_in(state.message)
             finally:
                 span.end = time.monotonic()
-                free.put(span.slot)
+                ended.put(span)
 
         spans.append(span)
         futures[span.item] = runner.submit(task, arguments(span.item))
@@ -105,23 +130,21 @@ def fill_slots(
 
     progress = Progress(plan, order, spans)
     with every(PROGRESS_SECONDS, progress.show):
-        for item in order:
-            slot = _take(free)
-            if stop.is_set():
-                free.put(slot)
-                break
-            submit(Span(item, slot, time.monotonic()))
-        for _ in range(slots):
-            _take(free)
+        while len(free) < slots or ((waiting or delayed) and not stop.is_set()):
+            while delayed and delayed[0][0] <= time.monotonic():
+                waiting.appendleft(heapq.heappop(delayed)[1])
+            if free and waiting and not stop.is_set():
+                submit(Span(waiting.popleft(), free.popleft(), time.monotonic()))
+                continue
+            # The waits are short, because Prefect delivers some timeouts only to running Python code.
+            with suppress(Empty):
+                span = ended.get(timeout=0.25)
+                free.append(span.slot)
+                if span.error is not None and (delay := retry_delay(span.item)) is not None:
+                    span.is_retried = True
+                    heapq.heappush(delayed, (time.monotonic() + delay, span.item))
     if len(spans) > 1:
         with suppress(httpx.HTTPError):
             progress.show()
             create_markdown_artifact(timeline(plan, spans), description="Timeline of the slots")
     return futures, spans
-
-
-def _take(free: SimpleQueue[int]) -> int:
-    # Prefect delivers some timeouts as an exception that only running Python code can receive.
-    while True:
-        with suppress(Empty):
-            return free.get(timeout=0.25)

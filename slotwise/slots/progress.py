@@ -9,10 +9,9 @@ from uuid import UUID
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from slotwise.common.logs import logger
-from slotwise.common.text import duration
+from slotwise.common.text import duration, progress_bar
 from slotwise.slots.plan import Plan, makespan
 
-BAR_WIDTH = 20
 QUIET_SECONDS = 60
 
 
@@ -25,6 +24,8 @@ class Span:
     start: float
     end: float | None = None
     error: str | None = None
+    # Whether the item starts again later, in another span.
+    is_retried: bool = False
 
     @property
     def seconds(self) -> float:
@@ -41,7 +42,7 @@ class Progress:
         self._shown = (-1, 0.0)
 
     def show(self) -> None:
-        spans = list(self._spans)
+        spans = [span for span in list(self._spans) if not span.is_retried]
         done, total = sum(span.end is not None for span in spans), len(self._order)
         if total < 2 or (done == self._shown[0] and time.monotonic() < self._shown[1] + QUIET_SECONDS):
             return
@@ -52,8 +53,7 @@ class Progress:
             line += f", {running} running, " + (
                 f"about {duration(left)} left" if left else "time left unknown"
             )
-        filled = BAR_WIDTH * done // total
-        logger().info("[%s%s] %s", "#" * filled, "-" * (BAR_WIDTH - filled), line)
+        logger().info("%s %s", progress_bar(done, total), line)
         if self._artifact:
             update_progress_artifact(self._artifact, 100 * done / total, line)
         else:

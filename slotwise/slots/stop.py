@@ -70,10 +70,13 @@ def stopping(timeout: float | None = None) -> Iterator[Stop]:
         _current.reset(token)
 
 
+def current_stop() -> Stop:
+    return _current.get() or Stop()
+
+
 def sleep_unless_stopped(seconds: float) -> None:
     """Sleep, but raise Stopped as soon as the enclosing `stopping` block is stopped."""
-    stop = _current.get() or Stop()
-    if stop.wait(seconds):
+    if (stop := current_stop()).wait(seconds):
         raise Stopped(stop.reason)
 
 

@@ -20,13 +20,13 @@ def timeline(plan: Plan, spans: Sequence[Span]) -> str:
     bound = max(busy / slots, *(span.seconds for span in spans))
     picture = base64.b64encode("".join(_svg(spans, start, length, slots)).encode()).decode()
     lines = [
-        f"**{count(len(spans), 'item')} on {count(slots, 'slot')} in {duration(length)}.** "
+        f"**{count(len({span.item for span in spans}), 'item')} on {count(slots, 'slot')} in {duration(length)}.** "
         f"The slots were in use {busy / (slots * length):.0%} of the time. "
         f"No order could have taken less than {duration(bound)}.",
         "",
         f"![Timeline of the slots](data:image/svg+xml;base64,{picture})",
     ]
-    if failed := [span for span in spans if span.error is not None]:
+    if failed := [span for span in spans if span.error is not None and not span.is_retried]:
         lines += ["", f"### Failed ({len(failed):,})", ""]
         for span in failed[:MOST_FAILED]:
             lines.append(f"- **{markdown(plan.labels[span.item])}**: {markdown(str(span.error)[:1000])}")

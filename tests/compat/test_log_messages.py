@@ -1,7 +1,11 @@
 """Each test fails by name when an upgrade of Prefect changes a message that slotwise recognises by its text."""
 
+import io
+import logging
+
 import pytest
 from prefect import flow, task
+from prefect.logging.handlers import PrefectConsoleHandler
 
 from slotwise import SlotwiseError
 from slotwise.compat.log_messages import cause_in, hide_tracebacks_of_user_errors, short_final_states
@@ -32,13 +36,15 @@ def test_a_users_error_is_logged_once_and_without_a_traceback(server, caplog):
     assert caplog.text.count("The cause.") == 1 and "Traceback" not in caplog.text
 
 
-def test_the_terminal_gets_a_final_state_without_its_error(server, capsys):
+def test_the_terminal_gets_a_final_state_without_its_error(server, monkeypatch):
     hide_tracebacks_of_user_errors()
+    terminal = io.StringIO()
+    monkeypatch.setattr(logging.getLogger(), "handlers", [PrefectConsoleHandler(terminal)])
 
     with short_final_states():
         flow(fail)(return_state=True)
 
-    assert capsys.readouterr().err.rstrip().endswith("Finished in state Failed")
+    assert terminal.getvalue().rstrip().endswith("Finished in state Failed")
 
 
 def test_a_wrong_parameter_is_named_in_a_line_of_its_own(caplog):

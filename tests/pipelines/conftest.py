@@ -1,11 +1,12 @@
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from slotwise.cli import main
 from tests.support.adf import Factory
-from tests.support.pipelines import write
+from tests.support.pipelines import recorded, write
 
 
 @pytest.fixture
@@ -48,3 +49,40 @@ def adf(factory, unique):
         return {"name": title, "depends_on": depends_on, "adf": options}
 
     return task
+
+
+STEPS = """
+import json, os, pathlib, time
+
+def note(name, gives=None, **values):
+    '''Record the call. It fails while the file fail-NAME exists, and runs for as long as hold-NAME does.'''
+    with open("notes", "a") as file:
+        print(json.dumps({"name": str(name), "pid": os.getpid(), **{k: repr(v) for k, v in values.items()}}), file=file)
+    while pathlib.Path(f"hold-{name}").exists():
+        time.sleep(0.02)
+    if pathlib.Path(f"fail-{name}").exists():
+        raise ValueError(f"boom in {name}")
+    return gives
+"""
+
+
+class Steps:
+    """Makes `python` tasks that record their calls."""
+
+    def __call__(self, title, /, *depends_on, param=(), **keys):
+        python = {"function": "steps.py:note", "param": {"name": title, **dict(param)}}
+        return {"name": title, "depends_on": depends_on, "python": python, **keys}
+
+    @property
+    def notes(self):
+        return recorded(Path("notes"))
+
+    @property
+    def names(self):
+        return [each["name"] for each in self.notes]
+
+
+@pytest.fixture
+def step(run):
+    write("steps.py", STEPS)
+    return Steps()

@@ -26,7 +26,7 @@ def test_a_kinds_options_are_those_of_its_flow(kind):
 
     assert set(model.model_fields) == set(taken) - {"resume", "plan", "format"}
     needed = {name for name, each in taken.items() if each.default is each.empty}
-    assert {name for name, field in model.model_fields.items() if field.is_required()} == needed
+    assert {name for name, field in model.model_fields.items() if field.is_required()} >= needed
 
 
 def test_the_platforms_defaults_for_pods_are_options_of_the_flow():

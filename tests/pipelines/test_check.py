@@ -106,7 +106,7 @@ def test_problems_of_different_kinds_are_all_reported_in_one_pass(check):
         ("[base-pod]", "[report]", 12, "cycle: report -> report"),
         ("name: report", "name: a b", 11, "not a valid name"),
         ("  - name: report\n    depends_on: [base-pod]", "  - name: base-pod", 11, "duplicate task name"),
-        ("    custom:\n" + IMAGE, "", 11, "has no kind"),
+        ("    custom:\n" + IMAGE, "    retries: 1\n", 11, "has no kind"),
         ("    custom:", "    stocks:\n    custom:", 14, "both stocks and custom"),
         (
             "    custom:\n" + IMAGE,

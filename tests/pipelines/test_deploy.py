@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -8,11 +9,14 @@ import pytest
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
-from prefect.client.schemas.filters import WorkPoolFilter
-from prefect.states import Scheduled
+from prefect.client.schemas.filters import FlowFilter, WorkPoolFilter
+from prefect.exceptions import Abort
+from prefect.states import Running, Scheduled
 from prefect.workers.process import ProcessWorker
 from ruamel.yaml import YAML
 
+from slotwise.pipelines.runtime.scheduling import admit
+from slotwise.pipelines.runtime.settings import Settings
 from tests.support.cloud import Cloud, route
 from tests.support.environment import ROOT
 from tests.support.git import commit, git
@@ -143,6 +147,91 @@ def test_prune_removes_only_its_own_deployments_whose_yaml_is_gone(add, deploy, 
     assert f"comes from example.com/{unique}/one" in deploy("other")
 
 
+def test_tags_the_owner_and_the_limit_follow_the_yaml(add, deploy, deployed, client):
+    add("a.yaml", "owner: ana\ntags: [sales]\nmax_active_runs: 2")
+    deploy()
+    first = deployed()["a"]
+    client.update_deployment(first.id, DeploymentUpdate(tags=[*first.tags, "by-hand"]))
+    add("a.yaml", "tags: [finance]")
+
+    assert deploy() == {"a": "updated"}
+
+    assert (first.tags, first.global_concurrency_limit.limit) == (
+        ["owner:ana", "sales", "slotwise-pipeline"],
+        2,
+    )
+    assert deployed()["a"].tags == ["by-hand", "finance", "slotwise-pipeline"]
+    assert deployed()["a"].global_concurrency_limit is None
+
+
+def test_catchup_runs_each_missed_tick_once_oldest_first_with_its_bundled_files(
+    deploy, deployed, client, tmp_path, unique
+):
+    note = {"function": "steps.py:note", "param": {"day": "${{ run.date }}"}}
+    write("yaml/helper.py", "def line(*words):\n    return ' '.join(map(str, words))")
+    write(
+        "yaml/steps.py",
+        f"import helper\ndef note(day):\n    print(helper.line(day), file=open('{tmp_path}/days', 'a'))",
+    )
+    write(
+        "yaml/inner.yaml",
+        json.dumps({"name": f"{unique}-inner", "tasks": [{"name": "note", "python": note}]}),
+    )
+    write(
+        "yaml/p.yaml",
+        f"""
+        name: {unique}-p
+        schedule: {{cron: 30 0 * * *, timezone: Europe/Paris, start: 2026-01-30, end: 2026-01-31}}
+        catchup: true
+        max_active_runs: 1
+        depends_on_past: true
+        tasks: [{{name: inner, pipeline: {{file: inner.yaml}}}}]
+        """,
+    )
+    assert deploy("yaml/p.yaml") == {"p": "created"}
+    shutil.move("yaml", "moved")
+
+    def runs():
+        return client.read_flow_runs(flow_filter=FlowFilter(name={"any_": [f"{unique}-p"]}))
+
+    assert len(runs()) == 1
+    with (tmp_path / "worker.log").open("w") as log:
+        command = [BIN / "prefect", "worker", "start", "--pool", unique]
+        with running(command, {"PREFECT_WORKER_QUERY_SECONDS": 1}, cwd=tmp_path, stdout=log, stderr=log):
+            wait_until(lambda: sum(run.state.is_final() for run in runs()) == 2, seconds=300)
+
+    assert Path("days").read_text().split() == ["2026-01-30", "2026-01-31"], Path(log.name).read_text()
+    assert sorted(run.name for run in runs()) == [f"{unique}-p 2026-01-30", f"{unique}-p 2026-01-31"]
+    for run in runs():
+        client.delete_flow_run(run.id)
+    deploy("moved/p.yaml")
+    assert runs() == []
+
+
+def test_a_tick_is_skipped_outside_the_schedule_or_behind_a_later_one_and_gives_way_to_an_older_one(
+    add, deploy, deployed, client, unique
+):
+    add("a.yaml")
+    deploy()
+    now = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+
+    def admitted(days_ago, schedule=(), **settings):
+        state = Scheduled(scheduled_time=now - timedelta(days=days_ago))
+        run = client.create_flow_run_from_deployment(deployed()["a"].id, state=state)
+        client.set_flow_run_state(run.id, Running(), force=True)
+        run.auto_scheduled = True
+        return admit(
+            client, Settings({"cron": "0 0 * * *", **dict(schedule)}, **settings), f"{unique}-a", run
+        )
+
+    assert admitted(9) is None
+    assert admitted(8, {"start": str(now.date())}).name == "Skipped"
+    assert admitted(7, {"end": "2020-01-01"}).name == "Skipped"
+    assert "later tick" in admitted(6, catchup=False).message
+    with pytest.raises(Abort, match="earlier tick"):
+        admitted(-1, max_active_runs=1)
+
+
 class Webhook(Cloud):
     @route("POST", "/hook", "hook", public=True)
     def hook(self, request):
@@ -224,4 +313,4 @@ def test_the_example_workflows_commands_deploy_the_examples(slotwise, deployed, 
     commands = [step["run"].split()[1:] for step in steps if step.get("run", "").startswith("slotwise ")]
 
     assert [slotwise(*command).returncode for command in commands] == [0, 0, 0]
-    assert set(deployed()) == {"containers", "ingest", "sample"}
+    assert set(deployed()) == {"containers", "ingest", "monthly", "sample"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import TypeAdapter, ValidationError
 
-from slotwise.common.references import fill
+from slotwise.common.references import Scope
 from slotwise.pipelines.build.generate import generate
 from slotwise.pipelines.build.modules import load_flow
 from slotwise.pipelines.language.problems import BadFiles
@@ -110,7 +110,7 @@ def test_any_text_in_a_valid_pipeline_reaches_code_that_loads_and_keeps_it(
         flow = load_flow(source, generate(source, Path(folder)))
 
     seen, values = flow.fn(**flow.validate_parameters({parameter: text}))
-    base, custom, adf, stocks = (fill(seen[task], values, {}) for task in tasks)
+    base, custom, adf, stocks = (Scope({"parameters": values}).fill(seen[task]) for task in tasks)
     assert (flow.name, flow.description) == (name, f"about {text}")
     assert flow.fn()[1] == values == {parameter: text}
     assert base.get("args", []) == args

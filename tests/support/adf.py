@@ -55,6 +55,8 @@ class Factory(Cloud):
         # How many reads show each new run as Queued, and as Canceling.
         self.passing_reads = 0
         self.message = "Operation on target Copy failed"
+        # Gives the rows of a run's activities, for a test that needs other than the usual ones.
+        self.activity_rows = None
         self.runs = {}
         self._unfinished = []
 
@@ -176,6 +178,8 @@ class Factory(Cloud):
     @route("POST", FACTORY + "/pipelineruns/([^/]+)/queryActivityruns", "activities")
     def activities(self, request, run_id):
         run = self.runs[run_id]
+        if self.activity_rows:
+            return self.page(request.json, self.activity_rows(run), lambda row: row)
         # The failed activity lies on the second page.
         rows = [{"activityName": f"Lookup{n}", "status": "Succeeded", "error": {}} for n in range(PAGE)]
         error = {"errorCode": "2200", "message": run.error, "failureType": "UserError", "target": "Copy"}

@@ -16,6 +16,7 @@ import signal
 import ssl
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -42,6 +43,8 @@ def expand(text, variables):
 class Container:
     def __init__(self):
         self.log = []
+        # What the program wrote to /dev/termination-log, which is a file of the node's.
+        self.message = ""
         self.deleted, self.ended = threading.Event(), threading.Event()
 
     def say(self, line):
@@ -131,6 +134,7 @@ class Node:
                 container.ended.set()
                 reason = "OOMKilled" if kind == "greedy" else "Error" if code else "Completed"
                 end = {"exitCode": code, "reason": reason, "startedAt": began, "finishedAt": now()}
+                end |= {"message": container.message} if container.message else {}
                 report("Failed" if code else "Succeeded", terminated=end)
             container.ended.set()
             container.deleted.wait()
@@ -166,6 +170,10 @@ class Node:
         if "/base" in spec["image"] and "command" not in spec:
             command = [sys.executable, "-P", ROOT / "slotwise/services/containers/entrypoint.py", *command]
         environment = {"PATH": os.environ["PATH"], "HOME": "/nonexistent", "LANG": "C.UTF-8", **variables}
+        message = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        environment = {
+            k: message.name if v == spec["terminationMessagePath"] else v for k, v in environment.items()
+        }
         process = subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
         )
@@ -177,6 +185,9 @@ class Node:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         reader.join()
+        with message:
+            # A kubelet keeps the last 4,096 bytes.
+            container.message = message.read()[-4096:].decode(errors="replace")
         return code if (code := process.wait()) >= 0 else 128 - code
 
 

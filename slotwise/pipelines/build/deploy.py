@@ -1,13 +1,16 @@
 """Making Prefect's deployments match the YAML. Everything that can be refused is, before the first change."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
+from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate
@@ -19,9 +22,13 @@ from prefect.exceptions import ObjectNotFound
 from slotwise.common.errors import SlotwiseError
 from slotwise.pipelines.build.modules import FOLDER, load_flow
 from slotwise.pipelines.runtime.bundle import STEP, pack
-from slotwise.pipelines.build.calls import files
+from slotwise.pipelines.runtime.scheduling import catch_up
+from slotwise.pipelines.runtime.settings import Settings
+from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.build.calls import files, settings, tags, timetable
 from slotwise.pipelines.build.generate import FUNCTION, generate
 from slotwise.pipelines.build.origin import Origin, origin
+from slotwise.pipelines.language.kinds import given
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.common.digest import digest
 
@@ -62,9 +69,8 @@ def prepare(source: PipelineFile) -> PreparedDeployment:
         raise _too_large(source)
 
     schedules = []
-    if schedule := pipeline.schedule:
-        zone = schedule.timezone or source.platform.defaults.timezone
-        schedules.append(CronSchedule(cron=schedule.cron, timezone=zone))
+    if (schedule := Timetable(**timetable(source))).cron and not schedule.has_ended(datetime.now(UTC)):
+        schedules.append(CronSchedule(cron=schedule.cron, timezone=schedule.timezone))
     hashes = {inside[path]: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
     folder = f"slotwise-pipelines/{digest(hashes)}"
     step = {
@@ -73,6 +79,8 @@ def prepare(source: PipelineFile) -> PreparedDeployment:
         "project": quote(where.project),
         "source": quote(where.path),
     }
+    if own := given({"tags": tags(source) or None, "limit": pipeline.max_active_runs}):
+        step["from_yaml"] = quote(json.dumps(own))
     schema = flow.parameters.model_dump_for_openapi()
     fields = {
         "version": digest(hashes, where),
@@ -103,8 +111,9 @@ def deploy(wanted: Sequence[PreparedDeployment], prune: Sequence[Path] = ()) -> 
         ]
         for each, found in zip(wanted, existing, strict=True):
             same = found is not None and _matches(found, each)
-            if not same:
-                _save(client, each, found)
+            deployment = found.id if found and same else _save(client, each, found)
+            if each.source.pipeline.catchup:
+                catch_up(client, Settings(**settings(each.source)), each.name, deployment)
             yield f"{each.name}/{each.name}", "unchanged" if same else "updated" if found else "created"
         for found in gone:
             client.delete_deployment(found.id)
@@ -147,8 +156,12 @@ def _ours(client: SyncPrefectClient) -> Iterator[DeploymentResponse]:
             return
 
 
+def _pull_step(deployment: DeploymentResponse) -> dict[str, str] | None:
+    return next((step[STEP] for step in deployment.pull_steps or [] if STEP in step), None)
+
+
 def _origin(deployment: DeploymentResponse) -> Origin | None:
-    step = next((step[STEP] for step in deployment.pull_steps or [] if STEP in step), None)
+    step = _pull_step(deployment)
     return Origin(unquote(step["project"]), unquote(step["source"])) if step else None
 
 
@@ -157,22 +170,27 @@ def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     same = all(
         getattr(found, key) == wanted.fields[key] for key in ("version", "work_pool_name", "parameters")
     )
-    return same and TAG in found.tags and [each.schedule for each in found.schedules] == wanted.schedules
+    limit = wanted.source.pipeline.max_active_runs
+    same = same and limit in (None, found.global_concurrency_limit and found.global_concurrency_limit.limit)
+    return same and {TAG, *tags(wanted.source)} <= {*found.tags} and [each.schedule for each in found.schedules] == wanted.schedules
 
 
-def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: DeploymentResponse | None) -> None:
+def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: DeploymentResponse | None) -> UUID:
     # What the YAML has no key for is the operators' to set, and stays: a pause, tags, job variables, a limit.
-    kept: dict[str, Any] = {"tags": [TAG]}
+    kept: dict[str, Any] = {"tags": [], "concurrency_limit": None}
     if found:
         kept = {key: getattr(found, key) for key in ("paused", "job_variables", "concurrency_options")}
-        kept["tags"] = sorted({TAG, *found.tags})
-        kept["concurrency_limit"] = found.global_concurrency_limit and found.global_concurrency_limit.limit
+        before = json.loads(unquote((_pull_step(found) or {}).get("from_yaml", "{}")))
+        limit = None if before.get("limit") else found.global_concurrency_limit
+        kept |= {"tags": {*found.tags} - {*before.get("tags", ())}, "concurrency_limit": limit and limit.limit}
         if found.work_pool_name == wanted.fields["work_pool_name"]:
             kept["work_queue_name"] = found.work_queue_name
+    kept["tags"] = sorted({TAG, *kept["tags"], *tags(wanted.source)})
+    kept["concurrency_limit"] = wanted.source.pipeline.max_active_runs or kept["concurrency_limit"]
     active = not (found and found.schedules) or any(each.active for each in found.schedules)
     schedules = [DeploymentScheduleCreate(schedule=each, active=active) for each in wanted.schedules]
     flow = client.create_flow_from_name(wanted.name)
-    client.create_deployment(flow, wanted.name, schedules=schedules, **wanted.fields, **kept)
+    return client.create_deployment(flow, wanted.name, schedules=schedules, **wanted.fields, **kept)
 
 
 def _too_large(source: PipelineFile) -> SlotwiseError:

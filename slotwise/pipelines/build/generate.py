@@ -10,9 +10,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, TemplateError
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.build.calls import calls
+from slotwise.pipelines.build.calls import calls, settings
 from slotwise.pipelines.language.files import File
 from slotwise.pipelines.language.sources import PipelineFile
+from slotwise.pipelines.language.spec import Alerts
 
 TEMPLATE = Path(__file__).with_name("flow.py.jinja")
 FUNCTION = "pipeline"
@@ -35,8 +36,16 @@ def generate(source: PipelineFile, folder: Path) -> str:
         "calls": found,
         "imports": sorted((module, sorted(flows)) for module, flows in imports.items()),
         "folder": yaml.parent.as_posix(),
-        "parameters": [{"name": name, **dict(each)} for name, each in pipeline.parameters.items()],
-        "notify": pipeline.notify or source.platform.defaults.notify,
+        "parameters": [
+            {
+                **dict(each),
+                "name": name,
+                "annotation": each.annotation,
+                "default": None if each.default is None else each.parse(each.default),
+            }
+            for name, each in pipeline.parameters.items()
+        ],
+        "notify": _told_of_failures(source),
     }
     template = source.template or TEMPLATE
     try:
@@ -46,7 +55,17 @@ def generate(source: PipelineFile, folder: Path) -> str:
             f"{template}:{getattr(error, 'lineno', 1)}: the template fails for {source.path}: {error}",
             f"It can use: {', '.join(names)}.",
         ) from None
+    if configured := settings(source):
+        arguments = (f"    {key}={python(value, 4, len(key) + 1)},\n" for key, value in configured.items())
+        text += f"\n\nGRAPH.configure(\n{''.join(arguments)})\n"
     return f"{_FROM}{python(yaml.as_posix())}\n# fmt: off\n# ruff: noqa\n{text}"
+
+
+def _told_of_failures(source: PipelineFile) -> str | None:
+    notify: Any = source.pipeline.notify
+    if isinstance(notify, Alerts):
+        notify = notify.block if "failure" in notify.on else None
+    return notify or source.platform.defaults.notify  # type: ignore[no-any-return]
 
 
 def generated_from(module: Path) -> Path | None:

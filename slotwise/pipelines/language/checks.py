@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import BARE, FORMS, references
 from slotwise.pipelines.language.document import Document, Map, Place, at, is_null, scalars
 from slotwise.pipelines.language.entries import Entry
+from slotwise.pipelines.language.expression_checks import expression_problems
 from slotwise.pipelines.language.files import is_bundled
 from slotwise.pipelines.language.kinds import kinds
 from slotwise.pipelines.language.platform import Platform
@@ -34,11 +34,20 @@ def check(document: Document, platform: Platform) -> Iterator[Problem]:
             ["tasks"], what, "Use for_each for tasks that are alike, or split the pipeline."
         )
         return
-    for rule in (duplicate_names, unknown_needs, cycles, defaults_for_a_schedule, pasted_characters):
+    for rule in (
+        duplicate_names,
+        unknown_needs,
+        cycles,
+        defaults_for_a_schedule,
+        pasted_characters,
+        joins,
+        catchup,
+    ):
         yield from rule(document, tasks)
     yield from policy_breaches(document, tasks, platform)
+    yield from expression_problems(document, tasks, platform)
     for task in tasks:
-        for task_rule in (one_kind, options_without_items, missing_files, unknown_references, unknown_fields):
+        for task_rule in (one_kind, options_without_items, missing_files, unknown_fields, contradictions):
             yield from task_rule(task)
         for kind in task.kinds:
             yield from kinds()[kind].check(task, kind, platform)
@@ -79,7 +88,7 @@ def unknown_needs(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
 
 def cycles(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
     needs = {
-        task.name: {str(need): ("tasks", task.position, *place) for place, need in task.needs()}
+        task.name: {str(need): ("tasks", task.position, *place) for place, need in _all_needs(task)}
         for task in tasks
         if task.name
     }
@@ -95,6 +104,32 @@ def cycles(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
         what = f"these tasks depend on each other in a cycle: {' -> '.join(cycle)}"
         yield document.problem(needs[cycle[0]][cycle[1]], what, "Remove one of these dependencies.")
         needs[cycle[0]] = {}
+
+
+def _all_needs(task: Entry) -> list[tuple[Place, str]]:
+    return [*(each for each in task.reads() if each[1] != task.name), *task.needs()]
+
+
+def joins(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    """A task with no kind only joins others. One that joins none, or has keys for work, has lost its kind."""
+    needed = {need for task in tasks for _, need in task.needs()}
+    for task in tasks:
+        is_joining = task.name in needed or _all_needs(task)
+        has_work = any(map(task.has, ("for_each", "retries", "timeout", "limit")))
+        if not task.kinds and not task.misspelt & set(task_kinds()) and (has_work or not is_joining):
+            yield task.problem(
+                [], f"{task.title} has no kind", f"Add exactly one of: {', '.join(task_kinds())}."
+            )
+
+
+def catchup(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
+    if _is_on(at(document.root, "catchup")) and is_null(at(document.root, "schedule", "start")):
+        remedy = 'Write `schedule: {cron: "0 2 * * *", start: 2026-01-01}`.'
+        yield document.problem(["catchup"], "catchup needs a schedule with a start", remedy)
+
+
+def _is_on(value: object) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "1", "t", "y")
 
 
 def defaults_for_a_schedule(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
@@ -133,12 +168,22 @@ def one_kind(task: Entry) -> Iterator[Problem]:
     if len(task.kinds) > 1:
         what = f"{task.title} is both {' and '.join(task.kinds)}"
         yield task.problem([task.kinds[1]], what, "Make a task of each.")
-    elif not task.kinds and not task.misspelt & set(task_kinds()):
-        yield task.problem([], f"{task.title} has no kind", f"Add exactly one of: {', '.join(task_kinds())}.")
+
+
+def contradictions(task: Entry) -> Iterator[Problem]:
+    if at(task.node, "run_on") == "failure" and not _all_needs(task):
+        yield task.problem(
+            ["run_on"], f"{task.title} runs on a failure, but depends on no task", "Add depends_on."
+        )
+    for key in ("concurrency", "weight"):
+        if _is_on(at(task.node, "sequential")) and task.has(key):
+            yield task.problem(
+                [key], f"{task.title} is sequential, so {key!r} has no effect", "Keep one of them."
+            )
 
 
 def options_without_items(task: Entry) -> Iterator[Problem]:
-    for key in ("concurrency", "weight", "key"):
+    for key in ("concurrency", "weight", "key", "sequential"):
         if task.has(key) and task.items()[1] is None and "for_each" not in task.misspelt:
             yield task.problem(
                 [key], f"{task.title} has {key!r} but no for_each", "Add for_each, or remove it."
@@ -153,34 +198,6 @@ def missing_files(task: Entry) -> Iterator[Problem]:
             yield task.problem(place, f"there is no file {name!r}", remedy)
     if isinstance(error := task.item_fields, SlotwiseError):
         yield task.problem(task.items()[0], error.message.rstrip("."), error.remedy or "Correct that file.")
-
-
-def unknown_references(task: Entry) -> Iterator[Problem]:
-    for key in ["for_each", *task.kinds]:
-        for place, text in scalars(task.node.get(key), key):
-            for scope, name in references(text):
-                if fault := _reference_fault(task, place, scope, name):
-                    yield task.problem(place, *fault)
-
-
-def _reference_fault(task: Entry, place: Place, scope: str, name: str) -> tuple[str, str] | None:
-    if scope == "parameters":
-        if name in (declared := _parameters(task.document)):
-            return None
-        return f"the pipeline has no parameter {name!r}", suggest(
-            name, declared, "Declare it under `parameters:`."
-        )
-    if scope != "item":
-        return f"${{{{ {scope} }}}} is neither a parameter nor an item", FORMS
-    if task.items()[1] is None:
-        misspelt = "for_each" in task.misspelt
-        return None if misspelt else (f"{task.title} uses an item but has no for_each", "Add for_each.")
-    if not ((kind := kinds().get(str(place[0]))) and kind.takes_item(place[1:])):
-        return f"{spelt(place)} is the same for all items", "Use the item under `param`."
-    if isinstance(fields := task.item_fields, list) and name not in fields:
-        remedy = "Write ${{ item }} for a plain value." if fields == [BARE] else suggest(name, fields)
-        return f"not every item has a field {name!r}", remedy
-    return None
 
 
 def unknown_fields(task: Entry) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import BARE, references
+from slotwise.common.references import BARE, expressions, is_simple, references, sole_expression
 from slotwise.pipelines.language.document import Document, Map, Place, Scalar, at, is_null, scalars
 from slotwise.pipelines.language.files import beside, is_bundled
 from slotwise.pipelines.language.problems import Problem
@@ -43,7 +43,7 @@ class Entry:
     def literal(self, *place: str) -> str | None:
         """The text at that place, unless a part of it is filled in only when the task runs."""
         value = at(self.node, *place)
-        return value if isinstance(value, str) and self.has(*place) and not any(references(value)) else None
+        return value if isinstance(value, str) and self.has(*place) and not any(expressions(value)) else None
 
     def bundled_file(self, name: str | None) -> Path | None:
         """The file of that name beside the YAML file, if there is one."""
@@ -57,6 +57,24 @@ class Entry:
         inner = [(kind, "items") for kind in self.kinds if self.has(kind, "items")]
         place = ("for_each",) if self.has("for_each") or not inner else inner[0]
         return place, at(self.node, *place) if self.has(*place) else None
+
+    @property
+    def has_computed_items(self) -> bool:
+        """Whether an expression gives the items themselves, and not the name of their file."""
+        if (expression := sole_expression(self.items()[1])) is None:
+            return False
+        declared = at(self.document.root, "parameters", expression.removeprefix("parameters."), "type")
+        return not is_simple(expression) or declared in ("list", "array")
+
+    def texts(self) -> list[tuple[Place, Scalar]]:
+        """Each value that may hold expressions."""
+        keys = ["for_each", "when", "expect", "notify", *self.kinds]
+        return [each for key in keys for each in scalars(self.node.get(key), key) if "${{" in each[1]]
+
+    def reads(self) -> list[tuple[Place, str]]:
+        """The tasks that its expressions refer to, which it therefore depends on."""
+        found = ((place, path) for place, text in self.texts() for path in references(text))
+        return [(place, path[1]) for place, path in found if path[0] == "tasks" and path[1:]]
 
     @cached_property
     def item_fields(self) -> list[str] | SlotwiseError | None:

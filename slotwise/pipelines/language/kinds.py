@@ -50,6 +50,11 @@ class Kind(Model):
         """Whether the value at this place under the kind may refer to the item."""
         return True
 
+    @classmethod
+    def takes_expression(cls, place: Place) -> bool:
+        """Whether the value at this place under the kind may hold an expression."""
+        return True
+
     def call(self, service: Service, shared: dict[str, Any], platform: Any, folder: Path) -> FlowCall:
         """`shared` holds the task's shared options, with the platform's defaults filled in."""
         raise NotImplementedError
@@ -57,6 +62,22 @@ class Kind(Model):
     def shared(self) -> dict[str, Any]:
         """The shared options that stand under the kind."""
         return {}
+
+
+class PlainKind(Kind):
+    """A task whose flow or function does one piece of work, and leaves items, retries and timeouts to the pipeline."""
+
+    @classmethod
+    def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
+        if task.has("limit"):
+            what = f"{task.title} cannot share a limit"
+            yield task.problem(["limit"], what, "Remove it: only remote work and containers can.")
+
+    def plain_call(self, method: str, flow: str, options: dict[str, Any], shared: dict[str, Any]) -> FlowCall:
+        """The work may have a `concurrency` of its own, so the task's is passed as `slots`."""
+        shared = {key: value for key, value in shared.items() if key != "poll"}
+        shared["slots"] = shared.pop("concurrency")
+        return FlowCall(method, flow, {**options, **shared})
 
 
 class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The format of platform.yaml: what the platform team sets once for every pipeline."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -12,7 +13,12 @@ from slotwise.pipelines.language.values import Model
 FILE_NAMES = ("platform.yaml", "platform.yml")
 
 
-class Defaults(v.shared_keys("retries", "timeout", "concurrency", "poll", "notify")):  # type: ignore[misc]
+class TaskDefaults(v.shared_keys("retries", "timeout", "concurrency", "poll")):  # type: ignore[misc]
+    retry_delay: v.Seconds | None = None
+    try_timeout: v.Seconds | None = None
+
+
+class Defaults(TaskDefaults, v.shared_keys("notify")):  # type: ignore[misc]
     timezone: v.Zone = "UTC"
 
 
@@ -31,8 +37,13 @@ class Platform(Model):
     template: v.Word | None = Field(
         default=None, description="A jinja2 template that replaces or extends flow.py.jinja."
     )
+    vars: dict[v.Word, v.Nested] = Field(
+        default={}, description="Values that pipelines read as ${{ vars.NAME }}."
+    )
     defaults: Defaults = Defaults()
     policy: Policy = Policy()
+    # The file that these settings came from, and its template.
+    _files: tuple[Path, ...] = ()
 
 
 @cache

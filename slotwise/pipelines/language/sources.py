@@ -16,6 +16,7 @@ from slotwise.pipelines.language.platform import FILE_NAMES, Platform, platform_
 from slotwise.pipelines.language.problems import BadFiles, Problem
 from slotwise.pipelines.language.spec import Pipeline, entries, pipeline_model
 from slotwise.pipelines.language.validation import validate
+from slotwise.pipelines.language.variables import put_in_variables
 
 # A file in a folder that has one of these keys and no `tasks` is a cluster's manifest, a CI workflow or prefect.yaml.
 FOREIGN = {"apiVersion", "on", "deployments"}
@@ -27,6 +28,7 @@ class PipelineFile:
     pipeline: Pipeline
     platform: Platform
     template: Path | None
+    document: Document
 
     @property
     def module(self) -> str:
@@ -50,6 +52,7 @@ def load(
         problems += document.problems
         if document.root is None:
             continue
+        put_in_variables(document, platform.vars)
         pipeline, faults = validate(document, pipeline_model())
         problems += [*faults, *check(document, platform)]
         name = at(document.root, "name")
@@ -58,7 +61,7 @@ def load(
             remedy = "Rename one. Names must differ in more than letter case and punctuation."
             problems.append(document.problem(["name"], what, remedy))
         if pipeline:
-            sources.append(PipelineFile(document.path, pipeline, platform, template))
+            sources.append(PipelineFile(document.path, pipeline, platform, template, document))
     if problems or platforms.problems:
         raise BadFiles([*problems, *platforms.problems])
     if not documents and not may_be_empty and not all(path.name in FILE_NAMES for path in paths):
@@ -140,5 +143,7 @@ class _Platforms:
             if template and not template.is_file():
                 remedy = "A relative path starts at this file's folder."
                 self.problems.append(document.problem(["template"], f"there is no file {template}", remedy))
-            self._read[key] = platform or platform_model()(), template
+            platform = platform or platform_model()()
+            platform._files = (file, template) if template else (file,)
+            self._read[key] = platform, template
         return self._read[key]

@@ -1,28 +1,70 @@
 """The format of a pipeline file. Users keep these files, so keys may be added, never removed or changed."""
 
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, create_model, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, WrapValidator, create_model, model_validator
 
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Document, Map, Seq, at, is_null
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import TASK_KEYS, kinds
+from slotwise.pipelines.language.parameters import Parameter
+from slotwise.pipelines.language.platform import TaskDefaults
+from slotwise.pipelines.language.problems import Invalid
 from slotwise.pipelines.language.validation import misspelt
 from slotwise.pipelines.language.values import Model
 
 MOST_TASKS = 500
 
 
+Event = Literal["start", "retry", "success", "failure"]
+
+
+class Alerts(Model):
+    block: v.Notify = Field(description="A notification block, as TYPE/NAME.")
+    on: Annotated[list[Event], BeforeValidator(v.listed, json_schema_input_type=list[Event] | Event)] = Field(
+        default=["failure"], description="The events to tell of."
+    )
+    message: v.Text | None = Field(default=None, description="The text to send on success.")
+
+
+_BLOCK: TypeAdapter[str] = TypeAdapter(v.Notify, config={"defer_build": True})
+# A block's name alone stands for a notification of failures.
+Notify = Annotated[
+    Alerts,
+    WrapValidator(
+        lambda value, whole: _BLOCK.validate_python(value) if isinstance(value, str) else whole(value),
+        json_schema_input_type=Alerts | str,
+    ),
+]
+
+
 class Task(v.shared_keys(*TASK_KEYS)):  # type: ignore[misc]
     """The keys that any task has. `task_model` adds one for each kind."""
 
     name: v.Name
-    depends_on: v.Words = Field(default=[], description="The tasks that must succeed first.")
+    depends_on: v.Words = Field(default=[], description="The tasks that must end first.")
     for_each: v.Items | None = Field(
-        default=None, description="One run for each item of a list, or of a JSON or CSV file."
+        default=None, description="One run for each item of a list, an expression, or a JSON or CSV file."
     )
+    sequential: bool = Field(default=False, description="Run the items one at a time, in their listed order.")
+    when: v.Condition | None = Field(default=None, description="Skip the task unless this is true.")
+    run_on: Literal["success", "failure", "always"] = Field(
+        default="success", description="How its dependencies must have ended."
+    )
+    expect: v.Condition | None = Field(
+        default=None, description="Fail the task unless this is true of its `output`."
+    )
+    allow_failure: bool = Field(
+        default=False, description="Its failure stops no other task, and not the run."
+    )
+    depends_on_past: bool | None = Field(
+        default=None, description="It must have succeeded in the run before."
+    )
+    retry_delay: v.Seconds | None = Field(default=None, description="How long to wait before each retry.")
+    try_timeout: v.Seconds | None = Field(default=None, description="How long each attempt may take.")
+    notify: Notify | None = Field(default=None, description="A notification block that is told of this task.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -35,18 +77,21 @@ class Task(v.shared_keys(*TASK_KEYS)):  # type: ignore[misc]
         return handler(given)  # type: ignore[no-any-return]
 
     @property
-    def kind(self) -> str:
-        return next(kind for kind in task_kinds() if getattr(self, kind))
+    def kind(self) -> str | None:
+        return next((kind for kind in task_kinds() if getattr(self, kind)), None)
 
 
 class Schedule(Model):
     cron: v.Cron
     timezone: v.Zone | None = Field(default=None, description="Default: the platform's, or UTC.")
+    start: v.Moment | None = Field(default=None, description="The first date that gets a run.")
+    end: v.Moment | None = Field(default=None, description="The last date that gets a run.")
 
-
-class Parameter(Model):
-    default: v.Text | None = Field(default=None, description="With none, every run must give a value.")
-    description: v.Text | None = None
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.start and self.end and self.end[:10] < self.start[:10]:
+            raise Invalid("its end comes before its start", "Correct one of them.")
+        return self
 
 
 def _under(key: str) -> Any:
@@ -67,8 +112,25 @@ class Pipeline(Model):
             Parameter, BeforeValidator(_under("default"), json_schema_input_type=Parameter | v.Text | None)
         ],
     ] = Field(default={}, description="Each name and its default. Tasks use one as ${{ parameters.NAME }}.")
-    notify: v.Notify | None = Field(
-        default=None, description="A notification block that is told when a run fails."
+    notify: Notify | None = Field(
+        default=None, description="A notification block that is told when a run fails, or `block` and `on`."
+    )
+    owner: v.Word | None = Field(
+        default=None, description="Who looks after it. It becomes the tag owner:NAME."
+    )
+    tags: v.Words = Field(default=[], description="Tags for its deployment and its runs.")
+    catchup: bool | None = Field(
+        default=None, description="true runs every tick since the schedule's start; false only the latest."
+    )
+    max_active_runs: Annotated[int, Field(ge=1, le=1000)] | None = Field(
+        default=None, description="The most runs at once."
+    )
+    max_active_tasks: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
+        default=None, description="The most tasks and items at once in one run."
+    )
+    depends_on_past: bool = Field(default=False, description="The default for the tasks' key of that name.")
+    defaults: TaskDefaults = Field(
+        default=TaskDefaults(), description="For the tasks that do not set their own."
     )
     tasks: list[Task] = Field(min_length=1)
 
@@ -111,7 +173,8 @@ def entries(document: Document) -> list[Entry]:
 def json_schema(model: type[Model]) -> dict[str, Any]:
     schema = model.model_json_schema()
     if task := schema["$defs"].get("Task"):
-        task["oneOf"] = [{"required": [kind]} for kind in task_kinds()]
+        each_kind = [{"required": [kind]} for kind in task_kinds()]
+        task["oneOf"] = [*each_kind, {"not": {"anyOf": each_kind}}]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **schema,

@@ -14,6 +14,7 @@ M = TypeVar("M", bound=BaseModel)
 _MAPPING = ("a mapping", "Write `key: value` on each line, indented below it.")
 _WHOLE = ("a whole number", "Write digits, such as 3.")
 _NUMBER = ("a number", "Write digits, such as 2.5.")
+_TRUTH = ("true or false", "Write one of those two words.")
 _EXPECTED = {
     "string_type": ("text", "Put the value in quotes."),
     "list_type": ("a list", 'Write it as ["one", "two"], or each on a line that starts with "- ".'),
@@ -21,6 +22,8 @@ _EXPECTED = {
     "model_type": _MAPPING,
     "int_type": _WHOLE,
     "int_parsing": _WHOLE,
+    "bool_type": _TRUTH,
+    "bool_parsing": _TRUTH,
     "float_type": _NUMBER,
     "float_parsing": _NUMBER,
 }
@@ -31,6 +34,12 @@ _INSTEAD = {
     "format": "Remove it: a task prints no result.",
     "timezone": 'Write `schedule: {cron: "0 2 * * *", timezone: Europe/Paris}`.',
     "needs": "Did you mean 'depends_on'?",
+    "if": "Did you mean 'when'?",
+    "trigger_rule": "Write `run_on:` with success, failure or always.",
+    "execution_timeout": "Did you mean 'try_timeout'?",
+    "default_args": "Did you mean 'defaults'?",
+    "start_date": 'Write `schedule: {cron: "0 2 * * *", start: 2026-01-01}`.',
+    "end_date": 'Write `schedule: {cron: "0 2 * * *", end: 2026-12-31}`.',
 }
 
 

@@ -23,7 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from slotwise.common.references import BARE
+from slotwise.common.references import BARE, sole_expression
 from slotwise.pipelines.language.document import Scalar, is_null
 from slotwise.pipelines.language.problems import Invalid, closest
 from slotwise.runs.options import SHARED
@@ -134,6 +134,22 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _moment(text: str) -> str:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        raise Invalid(f"{text[:80]!r} is not a date", "Write 2026-01-31, or 2026-01-31T06:00.") from None
+    return text
+
+
+def _condition(text: str) -> str:
+    if sole_expression(text.strip()) is None:
+        raise Invalid(
+            "this must be one expression, with no { } inside", "Write such as ${{ output | length > 0 }}."
+        )
+    return text.strip()
+
+
 def _item(value: object) -> object:
     return {BARE: value} if isinstance(value, str) else value
 
@@ -181,9 +197,13 @@ Cron = Annotated[str, AfterValidator(_cron)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Value = Annotated[Any, BeforeValidator(lambda value: typed(value))]
+# A value in which a plain JSON number, true, false or null is that, and not text.
+Nested = Annotated[Any, BeforeValidator(lambda value: typed(value, nested=True))]
+Moment = Annotated[str, AfterValidator(_moment)]
+Condition = Annotated[str, AfterValidator(_condition)]
 Words = Annotated[list[Word], BeforeValidator(listed, json_schema_input_type=list[Word] | Word)]
 Item = Annotated[dict[str, Value], BeforeValidator(_item)]
-# A list of items, or the name of a file.
+# A list of items, the name of a file, or an expression that gives either.
 Items = Annotated[list[Item], WrapValidator(_file_or_list), schema("array", "string")]
 Param = Annotated[dict[str, Value], BeforeValidator(pairs), schema("object", "array")]
 

@@ -24,8 +24,12 @@ def pack(files: Mapping[str, bytes]) -> str:
     return base64.b64encode(data.getvalue()).decode()
 
 
-def unpack(folder: str, archive: str, project: str, source: str) -> dict[str, str]:
-    """Write the files into `folder`. `project` and `source` say which YAML they came from, for --prune."""
+def unpack(folder: str, archive: str, project: str, source: str, from_yaml: str = "") -> dict[str, str]:
+    """Write the files into `folder`.
+
+    The other arguments are notes for the next deploy: `project` and `source` say which YAML the files came from,
+    and `from_yaml` which of the deployment's tags and limits it set.
+    """
     target = Path(folder).absolute()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:

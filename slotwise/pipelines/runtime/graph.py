@@ -3,42 +3,59 @@
 import inspect
 import os
 import re
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import wait
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
-from prefect import Flow
+from prefect import Flow, State
 from prefect.client.orchestration import get_client
+from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
-from prefect.futures import PrefectConcurrentFuture
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
 from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
 from slotwise.compat.parameters import allow_any_parameter_name
-from slotwise.pipelines.runtime import work
+from slotwise.pipelines.runtime import scheduling, work
 from slotwise.pipelines.runtime.context import PipelineRun
-from slotwise.runs.identity import in_task
+from slotwise.pipelines.runtime.dated_runs import run_name, time_of
+from slotwise.pipelines.runtime.execution import FAILED, SUCCEEDED, Execution, GraphTask
+from slotwise.pipelines.runtime.plain_work import plain
+from slotwise.pipelines.runtime.settings import Rules, Settings
+from slotwise.runs.caller import Caller, Outputs, called_by
+from slotwise.runs.identity import current_task
+from slotwise.runs.ledger.log import Log
 from slotwise.runs.managed import managing
 from slotwise.runs.old_items import follow_to_the_end
 from slotwise.runs.results import Run, RunsFailed
 from slotwise.runs.retry import cause
+from slotwise.runs.similar_runs import is_dated
+from slotwise.slots.lineage import current_flow_run
 from slotwise.slots.pool import pool
 
-SKIPPED = "Skipped"
+
+class Rerun(NamedTuple):
+    """The tasks of a finished run that are to run anew, and whether no other may run."""
+
+    tasks: Collection[str] = ()
+    only: bool = False
 
 
-@dataclass(frozen=True)
-class _GraphTask:
-    name: str
-    depends_on: Sequence[str]
-    flow: Any
-    work: Callable[[PipelineRun], object]
+_rerun: ContextVar[Rerun] = ContextVar("slotwise_rerun", default=Rerun())  # noqa: B039
+
+
+@contextmanager
+def rerunning(rerun: Rerun) -> Iterator[None]:
+    token = _rerun.set(rerun)
+    try:
+        yield
+    finally:
+        _rerun.reset(token)
 
 
 class Graph:
@@ -46,128 +63,109 @@ class Graph:
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, os.path.normpath(folder.absolute())
-        self._tasks: list[_GraphTask] = []
+        self._tasks: list[GraphTask] = []
+        self._settings = Settings()
         allow_any_parameter_name()
 
     def file(self, name: str) -> str:
         return os.path.normpath(Path(self._folder, name))
 
-    def container(self, name: str, flow: Any, /, depends_on: Sequence[str] = (), **options: Any) -> None:
-        self._tasks.append(
-            _GraphTask(name, depends_on, flow, lambda run: work.container(run, name, flow, options))
-        )
+    def configure(self, **settings: Any) -> None:
+        self._settings = Settings(**settings)
 
-    def remote(self, name: str, flow: Any, /, depends_on: Sequence[str] = (), **options: Any) -> None:
-        self._tasks.append(
-            _GraphTask(name, depends_on, flow, lambda run: work.remote(run, name, flow, options))
-        )
+    def container(self, name: str, flow: Any, /, **options: Any) -> None:
+        self._add(name, flow, options, work.container)
 
-    def subflow(
-        self,
-        name: str,
-        flow: Any,
-        /,
-        depends_on: Sequence[str] = (),
-        items: Any = None,
-        slots: int = 4,
-        weight: str | None = None,
-        key: Sequence[str] | None = None,
-        retries: int = 0,
-        timeout: float | None = None,
-        **options: Any,
-    ) -> None:
-        def call(run: PipelineRun) -> None:
-            work.plain_flow(
-                run,
-                name,
-                flow,
-                options,
-                items=items,
-                slots=slots,
-                weight=weight,
-                key=key,
-                retries=retries,
-                timeout=timeout,
-            )
+    def remote(self, name: str, flow: Any, /, **options: Any) -> None:
+        self._add(name, flow, options, work.remote)
 
-        self._tasks.append(_GraphTask(name, depends_on, flow, call))
+    def call(self, name: str, flow_or_function: Any, /, **options: Any) -> None:
+        self._add(name, flow_or_function, options, plain)
 
-    def run(self, parameters: Mapping[str, str]) -> list[Run]:
-        """Run each task once its own dependencies have succeeded. Returns the outcomes, or raises them."""
-        self._name_the_flow_run(parameters)
-        outcomes = {task.name: Run(SKIPPED, item={"task": task.name}) for task in self._tasks}
-        futures: dict[str, PrefectConcurrentFuture[Any]] = {}
+    def run(self, parameters: Mapping[str, Any]) -> list[Run] | State[Any]:
+        """Run each task as its rules say. Returns the outcomes, or raises them."""
+        flow_run, settings = current_flow_run(), self._settings
+        self._label(flow_run, parameters)
+        if not is_started_by_a_worker(flow_run.id):
+            return self._run(parameters)
+        with get_client(sync_client=True) as client:
+            if settings.schedule and not Log(flow_run.id).exists:  # noqa: SIM102
+                if state := scheduling.admit(client, settings, self._name, flow_run):
+                    return state
+            try:
+                with called_by(Caller(Outputs.UNUSED)):
+                    return self._run(parameters)
+            finally:
+                if settings.catchup and flow_run.deployment_id:
+                    with suppress(httpx.HTTPError):
+                        scheduling.catch_up(client, settings, self._name, flow_run.deployment_id, flow_run.id)
+
+    def _add(self, name: str, flow: Any, options: dict[str, Any], work: Callable[..., Any]) -> None:
+        rules = Rules(**{each.name: options.pop(each.name) for each in fields(Rules) if each.name in options})
+        self._tasks.append(GraphTask(name, flow, options, rules, work))
+
+    def _run(self, parameters: Mapping[str, Any]) -> list[Run]:
         with managing() as managed:
+            rerun = _rerun.get() if len(managed.lineage) == 1 else Rerun()
             # A task holds its thread while it waits for others, so each has one.
             with pool(len(self._tasks)) as (runner, stop):
-                run = PipelineRun(self._name, parameters, managed, stop)
+                run = PipelineRun(self._name, parameters, self._settings, managed, stop, current_task())
                 for task in self._tasks:
-                    if (seconds := run.seconds_if_done(task.name)) is None:
-                        run.report(task.name, "Waiting")
-                    else:
-                        run.report(task.name, "Succeeded", duration=seconds)
-                # A task that has been renamed must not run beside its old copy.
-                self._follow_old_tasks(run, but={None, *map(run.full_name, outcomes)})
-                for task in self._tasks:
-                    futures[task.name] = runner.submit(
-                        work.named_task(task.name, self._body(task, run, outcomes)),
-                        {},
-                        wait_for=[futures[need] for need in task.depends_on],
-                    )
-                # The waits are short, because a flow's timeout cannot interrupt a long one.
-                while wait([future.wrapped_future for future in futures.values()], timeout=0.5).not_done:
-                    pass
-                for name in (name for name, outcome in outcomes.items() if outcome.state == SKIPPED):
-                    run.report(name, SKIPPED)
+                    self._prepare(run, task.name, rerun)
+                # A task that has been renamed, or set to run anew, must not run beside its old copy.
+                self._follow_old_tasks(
+                    run, but=[run.full_name(run.current_name(t.name)) for t in self._tasks]
+                )
+                source, only = self.file(self._settings.source), rerun.tasks if rerun.only else None
+                execution = Execution(run, self._tasks, source, partial(self._explain, run), only)
+                with run.as_current():
+                    execution.run(runner)
                 # A task that was skipped this time may have left runs in an earlier attempt.
                 self._follow_old_tasks(run)
-            if not all(outcome.succeeded for outcome in outcomes.values()):
-                raise self._failure(list(outcomes.values()), stop.reason)
-        return list(outcomes.values())
+            outcomes = execution.outcomes()
+            if not_passed := execution.not_passed():
+                raise self._failure(outcomes, not_passed, stop.reason)
+        return outcomes
 
-    def _body(self, task: _GraphTask, run: PipelineRun, outcomes: dict[str, Run]) -> Callable[[], None]:
-        def end(state: str, seconds: float, error: str | None = None) -> None:
-            outcomes[task.name] = Run(state, duration=seconds, error=error, item={"task": task.name})
-            run.report(task.name, state, duration=seconds, error=error)
+    def _prepare(self, run: PipelineRun, task: str, rerun: Rerun) -> None:
+        # The failed task gets another attempt now, so a clean-up after it is due again as well.
+        if task in rerun.tasks or (run.began_after_a_failure(task) and not rerun.only):
+            run.set_round(task, anew=True)
+        if done := run.done(run.current_name(task)):
+            state = FAILED if "error" in done else SUCCEEDED
+            run.report(task, state, duration=done["seconds"], error=done.get("error"), passed=True)
+        else:
+            run.report(task, "Waiting")
 
-        def body() -> None:
-            began = time.monotonic()
-            run.report(task.name, "Running")
-            try:
-                with in_task(run.full_name(task.name)):
-                    seconds = run.once(task.name, lambda: task.work(run))
-            except Exception as error:
-                text = str(error) if isinstance(error, SlotwiseError) else cause(error)
-                text = _with_yaml_keys(self._with_own_paths(text, run), task.flow)
-                end("Cancelled" if run.stop.is_set() else "Failed", time.monotonic() - began, text)
-                raise
-            end("Succeeded", seconds)
-
-        return body
-
-    def _follow_old_tasks(self, run: PipelineRun, but: Collection[str | None] = ()) -> None:
-        """Version 1 of the ledger did not record a fan-out's task, so that is None."""
+    def _follow_old_tasks(self, run: PipelineRun, but: Collection[str] = ()) -> None:
         owner, is_root = run.managed.owner, len(run.managed.lineage) == 1
-        old = [
-            each
-            for each in owner.unopened_fan_outs()
-            if each.task not in but and (is_root or (each.task or "").startswith(run.full_name("")))
-        ]
-        follow_to_the_end(owner, old, run.stop)
 
-    def _name_the_flow_run(self, parameters: Mapping[str, str]) -> None:
-        """The name is the pipeline's, with the parameters that were given or else the date: `nightly 2026-01-31`."""
-        context = FlowRunContext.get()
-        if not (context and context.flow and (flow_run := context.flow_run) and has_generated_name(flow_run)):
-            return
-        declared = inspect.signature(context.flow.fn).parameters
-        given = [
-            str(v) for name, v in parameters.items() if name not in declared or v != declared[name].default
-        ]
-        day = f"{flow_run.expected_start_time or flow_run.created:%Y-%m-%d}"
-        flow_run.name = " ".join(" ".join([self._name, *(given or [day])]).split())[:100]
-        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-            client.update_flow_run(flow_run.id, name=flow_run.name)
+        def is_old(task: str | None) -> bool:
+            if task is None:
+                # Version 1 of the ledger did not record a fan-out's task.
+                return is_root and not but
+            is_ours = is_root or task.startswith(run.full_name(""))
+            return is_ours and not any(f"{task}/".startswith(f"{name}/") for name in but)
+
+        follow_to_the_end(owner, [each for each in owner.unopened_fan_outs() if is_old(each.task)], run.stop)
+
+    def _label(self, flow_run: FlowRun, parameters: Mapping[str, Any]) -> None:
+        """Give the run its tags, and its name unless someone has chosen one."""
+        context, changes = FlowRunContext.get(), {}
+        if context and context.flow and has_generated_name(flow_run):
+            time, timetable = time_of(flow_run), self._settings.timetable
+            flow_run.name = changes["name"] = run_name(
+                context.flow, parameters, timetable, time, is_dated(flow_run)
+            )
+        if not set(self._settings.tags) <= set(flow_run.tags):
+            changes["tags"] = sorted({*flow_run.tags, *self._settings.tags})  # type: ignore[assignment]
+        if changes:
+            with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+                client.update_flow_run(flow_run.id, **changes)  # type: ignore[arg-type]
+
+    def _explain(self, run: PipelineRun, error: Exception, task: GraphTask) -> str:
+        text = str(error) if isinstance(error, SlotwiseError) else cause(error)
+        return _with_yaml_keys(self._with_own_paths(text, run), task.flow)
 
     def _with_own_paths(self, text: str, run: PipelineRun) -> str:
         """A worker's copy of the files is in a folder that the user has never seen."""
@@ -179,13 +177,13 @@ class Graph:
             else text
         )
 
-    def _failure(self, outcomes: Sequence[Run], reason: str) -> RunsFailed:
-        failed = [run for run in outcomes if run.error]
-        lines = [
-            f"{reason + '. ' if reason else ''}{count(len(failed), 'task')} of {self._name} did not succeed."
-        ]
+    def _failure(self, outcomes: list[Run], not_passed: Collection[str], reason: str) -> RunsFailed:
+        unfinished = [run for run in outcomes if run.item["task"] in not_passed]
+        failed = [run for run in unfinished if run.error]
+        number = count(len(failed or unfinished), "task")
+        lines = [f"{reason + '. ' if reason else ''}{number} of {self._name} did not succeed."]
         lines += [f"{run.item['task']}: {run.error}" for run in failed]
-        if skipped := [run.item["task"] for run in outcomes if run.state == SKIPPED]:
+        if skipped := [run.item["task"] for run in unfinished if not run.error]:
             lines.append(f"Skipped: {', '.join(skipped)}.")
         failure = RunsFailed("\n".join(lines))
         failure.runs = outcomes

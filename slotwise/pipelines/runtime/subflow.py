@@ -9,6 +9,7 @@ import json
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -19,7 +20,7 @@ from prefect.client.schemas.objects import TaskRunResult
 from prefect.context import TaskRunContext
 from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
-from prefect.states import Pending
+from prefect.states import Pending, Scheduled
 from prefect.utilities.callables import get_call_parameters
 from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_random
 
@@ -43,10 +44,16 @@ def call(
     options: Mapping[str, Any],
     items: TaskItems | None = None,
     timeout: float | None = None,
+    time: datetime | None = None,
 ) -> Any:
+    """`time` is what the subflow's run stands for, where it is a pipeline."""
     flow = flow.with_options(persist_result=False, validate_parameters=False, timeout_seconds=timeout)
     parameters = validated(flow, get_call_parameters(flow.fn, (), dict(options)))
     shown = flow.serialize_parameters(parameters)
+    if len(json.dumps(shown, default=str)) > MOST_BYTES_SHOWN:
+        shown = {
+            key: "(too long to show)" if len(str(each)) > 10_000 else each for key, each in shown.items()
+        }
     if items is not None:
         text = json.dumps([item.values for item in items.items], default=str)
         shown["items"] = json.loads(text) if len(text) < MOST_BYTES_SHOWN else count(len(items.items), "item")
@@ -56,13 +63,17 @@ def call(
     # Prefect ties a subflow to its parent through a task run that stands for the subflow.
     link, key = Task(flow.fn, name=flow.name), uuid4().hex
     inputs: Any = {"__parents__": [TaskRunResult(id=context.task_run.id)]}
+    state: Any = Scheduled(scheduled_time=time) if time else Pending()
     with get_client(sync_client=True) as client:
         parent = _retry_while_busy(
             lambda: client.create_task_run(link, current_flow_run().id, key, task_inputs=inputs)
         )
         run = _retry_while_busy(
-            lambda: client.create_flow_run(flow, name, shown, parent_task_run_id=parent.id, state=Pending())
+            lambda: client.create_flow_run(flow, name, shown, parent_task_run_id=parent.id, state=state)
         )
+        if time:
+            client.set_flow_run_state(run.id, Pending(), force=True)
+            run = client.read_flow_run(run.id)
     return run_flow(flow, flow_run=run, parameters=parameters)
 
 

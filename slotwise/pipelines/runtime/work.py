@@ -1,140 +1,89 @@
-"""The work of each sort of task: filling in its references, and calling its flow."""
+"""The work of a task whose flow takes items: filling in its expressions, and calling that flow."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from prefect import Flow, Task
-from prefect.cache_policies import NO_CACHE
+from prefect import Flow
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.logs import logger
-from slotwise.common.references import fill, references
-from slotwise.common.text import count
+from slotwise.common.references import BARE, Scope, sole_expression, uses
 from slotwise.pipelines.runtime import subflow
-from slotwise.pipelines.runtime.context import PipelineRun
+from slotwise.pipelines.runtime.context import Result
+from slotwise.runs.caller import Outputs, called_by, caller
 from slotwise.runs.items import Item, load_items
-from slotwise.runs.retry import cause
-from slotwise.runs.work import TaskItems, load
-from slotwise.slots.fanout import fan_out
-from slotwise.slots.stop import Stop, Stopped
+from slotwise.runs.ledger.outputs import check_rows
+from slotwise.runs.results import Run
+from slotwise.runs.work import TaskItems
 
 Options = dict[str, Any]
 
 
-def container(run: PipelineRun, name: str, flow: Any, options: Options) -> None:
-    """A container or a process. Its flow fills in the references, for each item."""
+def container(name: str, flow: Any, options: Options, scope: Scope) -> Result:
+    """A container or a process. Its flow fills in the expressions, for each item."""
     if not isinstance(flow, Flow):
         # This stands in for a flow that cannot run here, and raises the reason.
         flow(**options)
-    items = load(fill(options.get("items"), run.parameters, {}))
-    subflow.call(flow, name, {**options, "items": None, "param": dict(run.parameters)}, items)
+    items, scope = items_of(options.get("items"), scope)
+    filled = {**options, "items": None, "param": dict(scope.names["parameters"])}
+    if "pod" in options:
+        filled["pod"] = scope.fill(options["pod"], keep_types=True)
+    with called_by(replace(caller(), scope=scope)):
+        return _result(subflow.call(flow, name, filled, _as_given(items)), items)
 
 
-def remote(run: PipelineRun, name: str, flow: Any, options: Options) -> None:
+def remote(name: str, flow: Any, options: Options, scope: Scope) -> Result:
     """Work on a service. Items are its runs' parameters, unless `param` picks fields out of them."""
-    param = options.get("param")
-    picks_fields = any(scope == "item" for scope, _ in references(param))
-    filled = fill({**options, "param": None if picks_fields else param}, run.parameters, {})
-    items = load(filled.pop("items", None))
-    if items and picks_fields:
+    items, scope = items_of(options.get("items"), scope)
+    param, given = options.get("param"), _as_given(items)
+    filled = scope.fill({**options, "param": None, "items": None})
+    if items is not None and uses(param, "item"):
 
         def picked(item: Item) -> Item:
             weight = {key: value for key, value in item.values.items() if key == filled.get("weight")}
-            return Item(weight | _filled_for(item, param, run), item.place)
+            return Item(weight | filled_for(item, param, scope, keep_types=True), item.place)
 
-        items = TaskItems(list(map(picked, items.items)), items.sources)
-    subflow.call(flow, name, filled, items)
-
-
-@dataclass(frozen=True, eq=False)
-class _ItemCall(Mapping[str, Any]):
-    """One item of a task whose flow takes no items. Its text and its fields name it in the duration history."""
-
-    position: int
-    item: Item
-    options: Options
-
-    def __str__(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.items())
-
-    def __getitem__(self, field: str) -> Any:
-        return self.item.values[field]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.item.values)
-
-    def __len__(self) -> int:
-        return len(self.item.values)
-
-    def size(self, field: str) -> float:
-        try:
-            return float(self[field])
-        except (KeyError, TypeError, ValueError):
-            raise SlotwiseError(f"{self.item.place}: the weight {field!r} is not a number.") from None
+        given = TaskItems(list(map(picked, items)), [item.values for item in items])
+    else:
+        filled["param"] = scope.fill(param, keep_types=True)
+    return _result(subflow.call(flow, name, filled, given), items)
 
 
-def plain_flow(
-    run: PipelineRun,
-    name: str,
-    flow: Any,
-    options: Options,
-    *,
-    items: Any,
-    slots: int,
-    weight: str | None,
-    key: Sequence[str] | None,
-    retries: int,
-    timeout: float | None,
-) -> None:
-    """A flow that has no items, retries or timeout of its own."""
-    deadline = time.monotonic() + timeout if timeout else None
-
-    def call(filled: Options) -> None:
-        _with_retries(
-            lambda left: subflow.call(flow, name, filled, timeout=left), retries, deadline, run.stop
+def items_of(for_each: Any, scope: Scope) -> tuple[list[Item] | None, Scope]:
+    """A task's items, and the scope in which they are read."""
+    if for_each is None:
+        return None, scope
+    expression, found = sole_expression(for_each), scope.fill(for_each, keep_types=True)
+    if expression is None or (isinstance(found, str) and not uses(for_each, "tasks")):
+        return load_items(found), scope
+    if not isinstance(found, list):
+        fields = (
+            f"Name the field that holds it: {', '.join(map(str, found))}."
+            if isinstance(found, Mapping)
+            else ""
         )
-
-    if items is None:
-        return call(fill(options, run.parameters, {}))
-    loaded = load_items(fill(items, run.parameters, {}))
-    calls = [
-        _ItemCall(position, item, _filled_for(item, options, run)) for position, item in enumerate(loaded)
-    ]
-    task = named_task(
-        name, lambda each: run.once([name, each.position, str(each)], lambda: call(each.options))
-    )
-    size = (lambda each: each.size(weight)) if weight else None
-    futures = fan_out(task, calls, concurrency=slots, weight=size, history=run.full_name(name), key=key)
-    errors = [future.result(raise_on_failure=False) for future in futures if not future.state.is_completed()]
-    if errors:
-        raise SlotwiseError("\n".join([f"{count(len(errors), 'item')} failed.", *map(str, errors[:20])]))
-    return None
+        remedy = "If it is JSON, add the filter from_json." if isinstance(found, str) else fields
+        raise scope.failure(expression, f"for_each needs a list, and this gives {found!r:.100}.", remedy)
+    items = load_items([each if isinstance(each, Mapping) else {BARE: each} for each in found])
+    return items, replace(scope, has_typed_items=True)
 
 
-def named_task(name: str, body: Callable[..., Any]) -> Task[..., Any]:
-    return Task(body, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
-
-
-def _with_retries(
-    attempt: Callable[[float | None], None], retries: int, deadline: float | None, stop: Stop
-) -> None:
-    """Call `attempt` with the seconds that are left, until it succeeds or the retries or the time run out."""
-    for number in range(retries + 1):
-        try:
-            return attempt(deadline and max(deadline - time.monotonic(), 0.01))
-        except Exception as error:
-            if deadline and time.monotonic() >= deadline:
-                raise Stopped("Timed out.") from None
-            if number == retries or stop.wait(1):
-                raise
-            logger().warning("Retry %d of %d, after: %s", number + 1, retries, cause(error))
-    return None
-
-
-def _filled_for(item: Item, options: Any, run: PipelineRun) -> Options:
+def filled_for(item: Item, options: Any, scope: Scope, keep_types: bool = False) -> Any:
     try:
-        return dict(fill(options, run.parameters, item.values))
+        return scope.fill(options, item.values, keep_types)
     except SlotwiseError as error:
-        raise SlotwiseError(f"{item.place}: {error.message}", error.remedy) from None
+        raise SlotwiseError(f"{error.message.removesuffix('.')} ({item.place}).", error.remedy) from None
+
+
+def _as_given(items: list[Item] | None) -> TaskItems | None:
+    return None if items is None else TaskItems(items, [item.values for item in items])
+
+
+def _result(returned: Any, items: list[Item] | None) -> Result:
+    runs: Sequence[Run] = getattr(returned, "runs", returned)
+    outputs, activities = [run.output for run in runs], [run.activities for run in runs]
+    if caller().outputs == Outputs.REQUIRED:
+        check_rows(outputs)
+    if items is None:
+        return {"output": outputs[0], "activities": activities[0]}
+    return {"output": outputs, "activities": activities}

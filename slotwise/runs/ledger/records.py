@@ -117,7 +117,9 @@ class Contents:
         )
         # A pipeline's tasks by name, and the digests of its other pieces of work that have succeeded.
         self.tasks: dict[str, Record] = {}
-        self.done: dict[str, float] = {}
+        self.done: dict[str, Record] = {}
+        # How often each task has been set to run anew, and whether it last began after a failure of another.
+        self.rounds: dict[str, Record] = {}
         # Whether a resume has already chosen the earlier run to continue.
         self.has_inherited = False
         self._item_lists: defaultdict[str, dict[int, list[list[str]]]] = defaultdict(dict)
@@ -152,7 +154,9 @@ class Contents:
             case "task":
                 self.tasks[record["name"]] = record["value"]
             case "done":
-                self.done[record["key"]] = record["seconds"]
+                self.done[record["key"]] = record
+            case "round":
+                self.rounds[record["task"]] = record
             case "inherited":
                 self.has_inherited = True
 
@@ -186,6 +190,16 @@ class Contents:
         fan_outs = list(self.fan_outs.values())
         replaced = {each.replaces for each in fan_outs}
         return [each for each in fan_outs if each.id not in replaced]
+
+    def round_of(self, task: str) -> int:
+        return int(self.rounds.get(task, {}).get("number", 0))
+
+    def is_of_the_last_round(self, task: str) -> bool:
+        """A task that has been set to run anew does its work under the name `PIPELINE/TASK#ROUND`."""
+        parts = task.split("/")
+        names = ("/".join([*parts[:end], parts[end].partition("#")[0]]) for end in range(1, len(parts)))
+        rounds = (int(part.partition("#")[2] or 0) for part in parts[1:])
+        return all(self.round_of(name) == number for name, number in zip(names, rounds, strict=True))
 
     def unfinished(self, fan_outs: Sequence[FanOut]) -> list[tuple[FanOut, AttemptRecord]]:
         """Each unfinished attempt of these fan-outs' items, once, with the first fan-out that lists it."""

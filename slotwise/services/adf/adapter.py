@@ -16,9 +16,23 @@ from slotwise.blocks import DataFactory, load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
+from slotwise.common.values import plain
 from slotwise.compat.azure_errors import mentions_activity, mentions_full_queue
-from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, ReplyLost, Status
+from slotwise.runs.caller import Outputs, caller
+from slotwise.service import (
+    Adapter,
+    Attempt,
+    Busy,
+    NotFound,
+    OutcomeUnknown,
+    Output,
+    Parameters,
+    Phase,
+    ReplyLost,
+    Status,
+)
 from slotwise.services.adf.client import FactoryClient
+from slotwise.services.adf.outputs import output_of
 
 MARKER = "slotwise_key"
 ACTIVE = ["Queued", "InProgress", "Canceling"]
@@ -48,6 +62,7 @@ class AdfAdapter(Adapter):
         self._factory, self._place = FactoryClient(block), (block.resource_group, block.factory_name)
         self._types: dict[str, str] = {}
         self._has_marker: bool | None = None
+        self._definition: Json = {}
         # The factory's clock minus ours.
         self._clock_offset = -SKEW
         self.address = {"factory": factory, "pipeline": pipeline}
@@ -64,6 +79,7 @@ class AdfAdapter(Adapter):
         # Pipeline names ignore case, but the filter on runs may not.
         self._name = found.get("name") or self._name
         self.target = f"pipeline {self._name} of {self._block.factory_name}"
+        self._definition = found["properties"]
         declared = found["properties"].get("parameters") or {}
         self._types = {name: spec.get("type", "string").lower() for name, spec in declared.items()}
         self._has_marker = self._types.pop(MARKER, None) == "string"
@@ -76,7 +92,9 @@ class AdfAdapter(Adapter):
     def prepare(self, parameters: Parameters) -> Parameters:
         # An empty value cannot be a number or a list, so the pipeline's default is used for it.
         given = {
-            name: value for name, value in parameters.items() if value != "" or self._types[name] not in TYPES
+            name: plain(value)
+            for name, value in parameters.items()
+            if value != "" or self._types[name] not in TYPES
         }
         return {name: _typed(name, self._types[name], value) for name, value in given.items()}
 
@@ -155,6 +173,15 @@ class AdfAdapter(Adapter):
                 code, message = error.get("errorCode") or "none", error.get("message") or status.message
                 lines.append(f"Activity {activity.get('activityName')} failed with code {code}: {message}")
         return "\n  ".join(islice(dict.fromkeys(lines), 10))
+
+    def output(self, run_id: str) -> Output | None:
+        try:
+            return output_of(self._definition, self._activities(run_id), lambda: self._read(run_id))
+        except SlotwiseError as error:
+            if caller().outputs == Outputs.REQUIRED or isinstance(error, Busy | ReplyLost):
+                raise
+            logger().warning("The output of run %s cannot be read: %s", run_id, error)
+            return None
 
     def _match_by_parameters(self, listed: Iterator[Json], attempt: Attempt, earliest: datetime) -> list[str]:
         wanted = {name: value for name, value in attempt.parameters.items() if value not in (None, "")}

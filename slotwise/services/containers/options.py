@@ -7,15 +7,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from slotwise.pipelines.language import values as v
-from slotwise.pipelines.language.document import Map, at
+from slotwise.pipelines.language.document import Map, Place, at
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import FlowCall, Kind, given
 from slotwise.pipelines.language.problems import Problem
 from slotwise.service import Service
 from slotwise.services.containers.entrypoint import TOKEN, USER
+from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
-from slotwise.services.containers.policy import check_image
-from slotwise.services.containers.values import Image, Inside, Repository, Resources, Secret, Variable
+from slotwise.services.containers.policy import check_image, check_pod, check_shell_text
+from slotwise.services.containers.values import Image, Inside, Label, Repository, Resources, Secret, Variable
 
 POD_DEFAULTS = (
     "namespace",
@@ -46,6 +47,14 @@ class Container(Kind):
         default={}, description="Variables that hold secrets, each as SECRET/KEY."
     )
     resources: Resources = Resources()
+    namespace: Label | None = Field(default=None, description="Default: the platform's.")
+    pod: dict[str, v.Nested] = Field(
+        default={}, description="Parts of a pod spec to lay over the default, such as tolerations or labels."
+    )
+
+    @classmethod
+    def takes_item(cls, place: Place) -> bool:
+        return tuple(place[:1]) != ("pod",)
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
@@ -54,6 +63,8 @@ class Container(Kind):
             what = f"{task.title} sets {name} in both env and secrets"
             yield task.problem([kind, "env", name], what, "Keep one of them.")
         yield from check_image(task, kind, platform)
+        yield from check_pod(task, kind, platform)
+        yield from check_shell_text(task, kind)
 
     def _call(
         self, local_flow: str, options: dict[str, Any], shared: dict[str, Any], platform: ContainerPlatform
@@ -63,6 +74,8 @@ class Container(Kind):
             flow = "slotwise.flows.kubernetes_job:kubernetes_job"
             options["resources"] = _resources(self.resources, platform.defaults.resources)
             options |= {key: getattr(platform.defaults, key) for key in POD_DEFAULTS}
+            options["namespace"] = self.namespace or platform.defaults.namespace
+            options["pod"] = laid_over(as_template(platform.defaults.pod), as_template(self.pod))
         return FlowCall("container", flow, {key: value for key, value in options.items() if value} | shared)
 
 

@@ -38,11 +38,17 @@ class ContainerDefaults(Model):
     annotations: dict[Annotation, v.Text] = Field(default={}, description="For each Job and its pod.")
     resources: Resources = Resources()
     credentials: v.Word | None = Field(default=None, description="A saved Kubernetes Credentials block.")
+    pod: dict[str, v.Nested] = Field(default={}, description="Parts of a pod spec for every Job.")
     start_timeout: v.Seconds | None = Field(default=None, description="How long a pod may take to start.")
 
 
 class ContainerPolicy(Model):
     registries: v.Words | None = Field(default=None, description="What a task's image must lie under.")
+    namespaces: v.Words | None = Field(default=None, description="The namespaces that a task may name.")
+    pod_fields: v.Words | None = Field(
+        default=None,
+        description="What a task may set under `pod`, such as tolerations or containers.volumeMounts.",
+    )
 
 
 class ContainerPlatform(Model):

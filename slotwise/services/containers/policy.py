@@ -1,28 +1,80 @@
-"""Holding a container task's image to the platform's policy."""
+"""Holding a container task to the platform's policy, and keeping data out of its shell commands."""
 
+import re
 from collections.abc import Iterator
 
-from slotwise.pipelines.language.document import at
+from slotwise.common.references import expressions, is_simple, item_field
+from slotwise.pipelines.language.document import Seq, at, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.problems import Problem
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
 
+_SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
+_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
+
 
 def check_image(task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
-    place, registries = (kind, "image"), platform.policy.registries
+    place = (kind, "image")
     named = platform.defaults.images if kind == "base" else {}
     image = at(task.node, kind, "image") if task.has(kind, "image") else None
     if image is None and kind == "base" and platform.runner == "kubernetes" and DEFAULT_IMAGE not in named:
         remedy = "Give it an `image`, or set `defaults: {images: {default: IMAGE}}` in platform.yaml."
         yield task.problem(place, f"{task.title} has no base image to run in", remedy)
-    if not isinstance(image, str) or image in named or registries is None:
-        return
-    if not any(_in_full(image).startswith(f"{registry.rstrip('/')}/") for registry in registries):
-        remedy = (
-            f"Use an image under: {', '.join(registries)}."
-            + f" Base images: {', '.join(named)}." * bool(named)
-        )
+    if isinstance(image, str) and image not in named and not _is_allowed(image, platform):
+        remedy = _registries(platform) + f" Base images: {', '.join(named)}." * bool(named)
         yield task.problem(place, f"the platform's policy does not allow the registry of {image!r}", remedy)
+
+
+def check_pod(task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
+    policy, namespace = platform.policy, task.literal(kind, "namespace")
+    if namespace and policy.namespaces is not None and namespace not in policy.namespaces:
+        what = f"the platform's policy does not allow the namespace {namespace!r}"
+        yield task.problem([kind, "namespace"], what, f"It allows: {', '.join(policy.namespaces)}.")
+    refused = set()
+    for place, value in scalars(at(task.node, kind, "pod"), kind, "pod"):
+        keys = [step for step in place[2:] if isinstance(step, str)]
+        field = ".".join(keys[1:] if keys[:1] in (["metadata"], ["spec"]) else keys)
+        is_listed = policy.pod_fields is None or any(
+            f"{field}.".startswith(f"{each}.")
+            or (field == "containers.name" and each.startswith("containers."))
+            for each in policy.pod_fields
+        )
+        if not is_listed and (top := field.partition(".")[0]) not in refused:
+            refused.add(top)
+            what = f"the platform's policy does not allow a task to set the pod's {field}"
+            yield task.problem(place, what, f"It allows: {', '.join(policy.pod_fields or ['none'])}.")
+        elif field.lower().endswith("containers.image") and not _is_allowed(value, platform):
+            what = f"the platform's policy does not allow the registry of {value!r}"
+            yield task.problem(place, what, _registries(platform))
+        elif field == "restartPolicy":
+            yield task.problem(place, "a pod that restarts would run its task twice", "Use `retries`.")
+
+
+def check_shell_text(task: Entry, kind: str) -> Iterator[Problem]:
+    """In `sh -c SCRIPT` a value would be read as a command. Parameters and listed items are the author's own text."""
+    lists = [(key, each) for key in ("command", "args") if isinstance(each := at(task.node, kind, key), Seq)]
+    words = [word for key, each in lists for word in scalars(each, kind, key)]
+    shell = next((i for i, (_, word) in enumerate(words) if _SHELL.fullmatch(word)), len(words))
+    flag = next((i for i, (_, word) in enumerate(words) if i > shell and _SCRIPT.fullmatch(word)), len(words))
+    for place, script in words[flag + 1 : flag + 2]:
+        for expression in expressions(script):
+            is_data = task.has_computed_items if item_field(expression) else not is_simple(expression)
+            if is_data:
+                remedy = 'Set it as a variable under `env`, and write "$NAME" in the script.'
+                yield task.problem(
+                    place, f"${{{{ {expression} }}}} would become part of a shell script", remedy
+                )
+
+
+def _is_allowed(image: str, platform: ContainerPlatform) -> bool:
+    registries = platform.policy.registries
+    return registries is None or any(
+        _in_full(image).startswith(f"{each.rstrip('/')}/") for each in registries
+    )
+
+
+def _registries(platform: ContainerPlatform) -> str:
+    return f"Use an image under: {', '.join(platform.policy.registries or [])}."
 
 
 def _in_full(image: str) -> str:

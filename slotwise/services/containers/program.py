@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError, UsageError
-from slotwise.common.references import as_text, fill
+from slotwise.common.references import Scope
+from slotwise.common.values import as_text, from_json
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9._-]+")
@@ -16,6 +17,8 @@ SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9._-]+")
 GIT_URL = re.compile(r"[^/]+:|/")
 GIT_LOGIN = re.compile(r"https?://[^/]*@|\w+://[^/:]*:[^/]*@", re.I)
 NO_LOGIN = "Remove everything from // to @, and name a secret in git_token."
+# The variable that names the file to which a program may write its output, as JSON.
+OUTPUT = "SLOTWISE_OUTPUT"
 
 Args = Annotated[
     list[str] | None,
@@ -29,6 +32,13 @@ Checkout = Annotated[
     dict[str, str] | None,
     Field(description="Code to run from git: repository, main_file, and maybe workdir, ref, requirements."),
 ]
+
+
+def read_output(data: bytes | str) -> Any:
+    try:
+        return from_json(data) if data.strip() else None
+    except (ValueError, RecursionError) as error:
+        raise SlotwiseError(f"what the program wrote to ${OUTPUT} is not JSON: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -52,11 +62,14 @@ class Program:
         if self.checkout:
             self._check_checkout()
 
-    def for_run(self, shared: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    def for_run(
+        self, shared: Mapping[str, Any], parameters: Mapping[str, Any], scope: Scope | None
+    ) -> dict[str, Any]:
         """One run's command, arguments and variables. `parameters` is its item, laid over `shared`."""
         options = [f"--{name.replace('_', '-')}={value}" for name, value in self.checkout.items()]
         args = [*options, "--", *self.args] if options else self.args
-        run = fill({"command": self.command, "args": args, "env": self.env}, shared, parameters)
+        scope = scope or Scope({"parameters": shared})
+        run = scope.fill({"command": self.command, "args": args, "env": self.env}, parameters)
         given = {name: as_text(value) for name, value in parameters.items() if VARIABLE.fullmatch(name)}
         run["env"] = {
             name: text for name, text in {**given, **run["env"]}.items() if name not in self.secrets

@@ -18,6 +18,7 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
+from slotwise.common.values import plain
 from slotwise.compat.databricks_errors import is_repair_conflict
 from slotwise.service import (
     Adapter,
@@ -112,9 +113,8 @@ class DatabricksAdapter(Adapter):
             )
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        texts = {
-            name: value if isinstance(value, str) else json.dumps(value) for name, value in parameters.items()
-        }
+        values = plain(parameters).items()
+        texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values}
         if self._job is None:
             with_parameters(self._spec, texts)
             return texts

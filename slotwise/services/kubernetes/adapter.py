@@ -3,15 +3,27 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import duration
-from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
-from slotwise.services.containers.program import Program
+from slotwise.runs.caller import Outputs, caller
+from slotwise.service import (
+    Adapter,
+    Attempt,
+    Busy,
+    NotFound,
+    OutcomeUnknown,
+    Parameters,
+    Phase,
+    ReplyLost,
+    Status,
+)
+from slotwise.services.containers.program import OUTPUT, Program, read_output
 from slotwise.services.kubernetes import pods
 from slotwise.services.kubernetes.client import Exists, Json, KubernetesApi
-from slotwise.services.kubernetes.manifest import Pod, manifest
+from slotwise.services.kubernetes.manifest import MOST_OUTPUT_BYTES, Pod, manifest
 from slotwise.services.kubernetes.podlog import PodLog
 
 
@@ -51,7 +63,7 @@ class KubernetesAdapter(Adapter):
         self._cluster.pods(limit=1)
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        return self._program.for_run(self._shared, parameters)
+        return self._program.for_run(self._shared, parameters, caller().scope)
 
     def start(self, attempt: Attempt) -> str:
         with suppress(Exists):
@@ -104,6 +116,24 @@ class KubernetesAdapter(Adapter):
             self._cluster.delete_job(run_id)
         self._forget(run_id)
         self._seen[run_id] = _Seen(deleted=True)
+
+    def output(self, run_id: str) -> Any:
+        """The file of the output is the container's termination message, which the pod's status holds."""
+        pod = next((each for each in self._pods(run_id) if each["status"].get("phase") == "Succeeded"), None)
+        try:
+            if pod is None:
+                raise NotFound(f"the pod of the Job {run_id} has been deleted.")
+            if len((text := pods.last_words(pod)).encode()) >= MOST_OUTPUT_BYTES:
+                raise SlotwiseError(
+                    f"Kubernetes keeps less than {MOST_OUTPUT_BYTES:,} bytes of ${OUTPUT}, and the program wrote more.",
+                    "Write the data to storage, and give its place as the output.",
+                )
+            return read_output(text)
+        except SlotwiseError as error:
+            # A program may use its termination message for something else.
+            if caller().outputs == Outputs.REQUIRED or isinstance(error, Busy | ReplyLost):
+                raise
+            return None
 
     def _pods(self, name: str) -> list[Json]:
         return self._cluster.pods(label_selector=f"job-name={name}")

@@ -55,7 +55,8 @@ class KubernetesApi:
         weakref.finalize(self, lambda api: background(api.close()), self._api)
 
     def create_job(self, manifest: Json) -> Json:
-        return self._json(self._batch.create_namespaced_job, body=manifest)
+        # By default the API drops a field that it does not know, such as a misspelt one.
+        return self._json(self._batch.create_namespaced_job, body=manifest, field_validation="Strict")
 
     def job(self, name: str) -> Json:
         return self._json(self._batch.read_namespaced_job, name=name)

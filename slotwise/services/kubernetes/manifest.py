@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-CONTAINER = "main"
+from slotwise.services.containers.overlay import CONTAINER, laid_over
+from slotwise.services.containers.program import OUTPUT
+
+OUTPUT_FILE = "/dev/termination-log"
+MOST_OUTPUT_BYTES = 4096
 # A finished Job is the proof that it ran, so it stays for as long as a retry is likely.
 KEPT_SECONDS = 7 * 24 * 3600
 
@@ -20,6 +24,8 @@ class Pod:
     pull_policy: str | None = None
     pull_secret: str | None = None
     service_account: str | None = None
+    # Parts of a pod template, with the keys `metadata` and `spec`, to lay over all of the above.
+    overlay: Mapping[str, Any] = field(default_factory=dict)
 
 
 def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, str]) -> dict[str, Any]:
@@ -27,6 +33,7 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
     for variable, reference in secrets.items():
         secret, key = reference.split("/")
         variables.append({"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}})
+    variables.append({"name": OUTPUT, "value": OUTPUT_FILE})
     container = {
         "name": CONTAINER,
         "image": pod.image,
@@ -44,6 +51,7 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
         "imagePullSecrets": [{"name": pod.pull_secret}] if pod.pull_secret else None,
     }
     metadata = {"labels": {"app.kubernetes.io/managed-by": "slotwise"}, "annotations": pod.annotations}
+    template = {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value}}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -52,7 +60,7 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
             # The loop does the retrying, with a Job for each attempt.
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
-            "template": {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value}},
+            "template": laid_over(template, pod.overlay),
         },
     }
 

@@ -4,8 +4,8 @@ import re
 from concurrent.futures import Future, wait
 
 from slotwise.services.containers.output import Output
+from slotwise.services.containers.overlay import CONTAINER
 from slotwise.services.kubernetes.client import KubernetesApi, background
-from slotwise.services.kubernetes.manifest import CONTAINER
 
 DRAIN_SECONDS = 30.0
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:]{8})(?:\.(\d+))?(?:Z|[-+][\d:]+) (.*)", re.S)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from slotwise.services.kubernetes.manifest import CONTAINER
+from slotwise.services.containers.overlay import CONTAINER
 
 Json = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 from prefect.blocks.system import Secret
@@ -20,11 +20,13 @@ from prefect.settings import get_current_settings
 from slotwise.blocks import load_block
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import as_text
+from slotwise.common.values import as_text
+from slotwise.runs.caller import Outputs, caller
+from slotwise.runs.ledger.outputs import MOST_BYTES, too_large
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.containers import entrypoint
 from slotwise.services.containers.output import LONGEST_LINE, Output
-from slotwise.services.containers.program import Program
+from slotwise.services.containers.program import OUTPUT, Program, read_output
 from slotwise.services.local import supervisor
 
 KEPT_SECONDS = 30 * 24 * 3600
@@ -54,7 +56,7 @@ class LocalAdapter(Adapter):
                     shutil.rmtree(end.parent)
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        return self._program.for_run(self._shared, parameters)
+        return self._program.for_run(self._shared, parameters, caller().scope)
 
     def start(self, attempt: Attempt) -> str:
         folder = self._root / attempt.key
@@ -103,6 +105,19 @@ class LocalAdapter(Adapter):
             if _running(folder) and not (folder / "end").exists() and _dead(processes["supervisor"]):
                 os.killpg(processes["group"], signal.SIGKILL)
 
+    def output(self, run_id: str) -> Any:
+        try:
+            file = self._folder(run_id) / "output"
+        except NotFound:
+            if caller().outputs == Outputs.REQUIRED:
+                raise
+            return None
+        if not file.exists():
+            return None
+        if file.stat().st_size > MOST_BYTES:
+            raise too_large()
+        return read_output(file.read_bytes())
+
     def _spawn(self, folder: Path, lock: int, run: Parameters) -> None:
         python = [sys.executable, "-P"]
         program = [*python, entrypoint.__file__, f"--scratch={folder / 'scratch'}", *run["args"]]
@@ -112,7 +127,7 @@ class LocalAdapter(Adapter):
         with (folder / "log").open("ab") as log:
             subprocess.run(
                 [*python, supervisor.__file__, str(folder), str(lock), *program],
-                env={**inherited, **run["env"], **self._secrets},
+                env={**inherited, **run["env"], **self._secrets, OUTPUT: str(folder / "output")},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -37,7 +37,7 @@ _COMPUTED = re.compile(r"\(|SELECT|CURRENT_\w+|LOCALTIME\w*|SYSDATE")
 # In the other dialects a function that a query calls may write.
 _PURE_FUNCTIONS = {"databricks", "duckdb", "sqlite"}
 _BUILT_IN = re.compile(
-    r"pg_sleep\w*|pg_\w*(size|pretty|typeof)|current_\w+|jsonb?_\w+|to_\w+|age|system\$wait", re.I
+    r"pg_sleep\w*|pg_\w*(size|pretty|typeof)|current_\w+|jsonb?_\w+|to_\w+|age|identifier|system\$wait", re.I
 )
 
 

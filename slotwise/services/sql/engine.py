@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
-from slotwise.services.sql.binding import bind
+from slotwise.services.sql.binding import bind, quoted_name
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
 from slotwise.services.sql.steps import Step, plan_steps
@@ -105,6 +105,9 @@ class Engine(Adapter):
         self.target = f"{Path(file or 'query').name} on {self.address['connection']}"
         self._needed = needed(statements)
         self._used = {marker.name for each in statements for marker in each.markers}
+        self._names = {
+            (m.name, m.quoted_as) for each in statements for m in each.markers if m.quoted_as is not None
+        }
         self._secrets = {secret for each in statements for secret in each.secrets}
         try:
             yield self
@@ -119,6 +122,8 @@ class Engine(Adapter):
             raise SlotwiseError(
                 f"{self._needed[name]}: there is no value for :{name}.", f"Add --param {name}=VALUE.{hint}"
             )
+        for name, dialect in self._names:
+            quoted_name(name, values[name], dialect)
         for name in sorted(values.keys() - self._used - self._unused):
             self._unused.add(name)
             logger().warning("The script does not use :%s.", name)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import references
+from slotwise.common.references import expressions, uses
 from slotwise.pipelines.language import values as v
-from slotwise.pipelines.language.document import Map, Seq, at
+from slotwise.pipelines.language.document import Map, Place, Seq, at
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import RemoteKind
 from slotwise.pipelines.language.problems import Problem
@@ -25,6 +25,10 @@ class Sql(RemoteKind):
     query: v.Word | None = Field(default=None, description="The SQL itself, in place of a file.")
     connection: v.Word = Field(description="A saved block as TYPE/NAME, or a .duckdb file.")
     output: v.Word | None = Field(default=None, description="A file for the last statement's result.")
+
+    @classmethod
+    def takes_expression(cls, place: Place) -> bool:
+        return place[0] != "query"
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
@@ -47,7 +51,7 @@ class Sql(RemoteKind):
 def _check_script(task: Entry, dialect: str | None) -> Iterator[Problem]:
     """Where the dialect is known only once the task runs, the statements cannot be told apart yet."""
     file, query = task.bundled_file(task.literal("sql", "file")), at(task.node, "sql", "query")
-    if not (file or (isinstance(query, str) and task.has("sql", "query"))):
+    if not (file or (isinstance(query, str) and task.has("sql", "query") and not any(expressions(query)))):
         return
     # sqlglot takes as long to import as the rest of a check does.
     from slotwise.services.sql.script import needed, parse_script, script_text
@@ -78,7 +82,7 @@ def _given(task: Entry) -> set[str] | None:
     if items is not None:
         if (fields := task.item_fields) is None or isinstance(fields, SlotwiseError):
             return None
-        picks = any(scope == "item" for scope, _ in references(param))
+        picks = uses(param, "item")
         weights = (at(task.node, "weight"), at(task.node, "sql", "weight"))
         names += [field for field in fields if not picks or field in weights]
     return {name.lower() for name in names}

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from slotwise.common.logs import logger
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count
 from slotwise.compat.worker_folder import output_path
+from slotwise.runs.caller import Outputs, caller
 from slotwise.runs.results import Run
 from slotwise.services.sql import values
 from slotwise.services.sql.spool import Chunk, Spool, remove_old_spools
@@ -56,6 +58,35 @@ class SqlResult:
         return chain.from_iterable(spool.chunks() for spool in self.spools)
 
 
+class Rows(Sequence[dict[str, Any]]):
+    """One item's result as a list of rows, each a mapping. It stays on disk until it is read."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool, (self._length, self._columns) = spool, spool.head()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if not self._spool.path.exists():
+            raise SlotwiseError("The rows are no longer kept on this machine.", "Read the file in `output`.")
+        names = values.distinct(self._columns)
+        return (dict(zip(names, row, strict=True)) for row in values.portable_rows(self._spool.chunks()))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __eq__(self, other: object) -> bool:
+        return self._all == other
+
+    def __repr__(self) -> str:
+        return repr(self._all) if len(self) <= MOST_ROWS_RETURNED else f"<{count(len(self), 'row')}>"
+
+    @cached_property
+    def _all(self) -> list[dict[str, Any]]:
+        return list(self)
+
+
 def destination(output: str | None) -> Path | None:
     """The file to write, checked before hours of work depend on it."""
     if not output:
@@ -78,10 +109,12 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
                 f"{count(len(kept), 'item')} succeeded before the task was edited, and gave no rows for {output}.",
                 "Undo the edit, or start a new run.",
             )
-        return replace(
-            deliver([run for run in runs if run.output], None),
-            runs=[replace(run, output=None) for run in runs],
-        )
+        if caller().outputs == Outputs.REQUIRED:
+            raise SlotwiseError(
+                f"{count(len(kept), 'item')} succeeded before the task was edited, so the task's output is not whole.",
+                "Undo the edit, or run the task again with `slotwise pipeline run --from TASK`.",
+            )
+        return replace(deliver([run for run in runs if run.output], None), runs=_with_rows(runs))
     spools: list[Spool] = [run.output for run in runs]
     heads = [spool.head() for spool in spools]
     columns = next((names for _, names in heads if names), [])
@@ -91,8 +124,7 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
                 f"The item {dict(run.item)} gave the columns {names}, but an earlier one gave {columns}."
             )
     total = sum(rows for rows, _ in heads)
-    plain = [replace(run, output=None) for run in runs]
-    result = SqlResult(columns, total, None, str(output) if output else None, plain, spools)
+    result = SqlResult(columns, total, None, str(output) if output else None, _with_rows(runs), spools)
     if total <= MOST_ROWS_RETURNED:
         result = replace(result, rows=list(result.all_rows()))
     if output:
@@ -104,11 +136,16 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
                 "End the script with a query, and add --resume.",
             )
         _save(result, output)
-        result.release()
+        if caller().outputs != Outputs.REQUIRED:
+            result.release()
     if columns:
         logger().info("%s%s", count(total, "row"), f" written to {output}" if output else "")
     remove_old_spools()
     return result
+
+
+def _with_rows(runs: Sequence[Run]) -> list[Run]:
+    return [replace(run, output=run.output and Rows(run.output)) for run in runs]
 
 
 def _save(result: SqlResult, path: Path) -> None:

@@ -8,12 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.runs.batch import Steps
+from slotwise.runs.batch import Steps, retries_in_slot
 from slotwise.runs.ledger import AttemptRecord
 from slotwise.runs.loop import UNKNOWN, Loop
 from slotwise.runs.options import RunOptions
@@ -39,11 +40,17 @@ class ScriptRunner:
     def __init__(self, loop: Loop, entry: str, values: Parameters, options: RunOptions) -> None:
         assert isinstance(loop.adapter, Engine)
         self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, loop.adapter
-        self._entry, self._values, self._retries, self._poll = entry, values, options.retries, options.poll
+        self._entry, self._values, self._retries, self._poll = (
+            entry,
+            values,
+            retries_in_slot(options),
+            options.poll,
+        )
         self._steps = self._engine.steps
         self._writes = [step for step in self._steps if step.scope == Scope.DATABASE]
         self._numbers = {id(step): number for number, step in enumerate(self._writes, 1)}
         self._failures = self._lost = 0
+        self._began = datetime.now(UTC)
         self._inherited: set[str] = set()
 
     def run(self) -> Run:
@@ -119,6 +126,8 @@ class ScriptRunner:
     def _execute(self, session: Session, step: Step) -> Run:
         if self._stop.is_set():
             return Run(Phase.CANCELLED.value)
+        if self._loop.is_overdue(self._began):
+            return self._placed(Run(Phase.FAILED.value, error=self._loop.timed_out()), step.statement.place)
         statement, entry, last = step.statement, self._name(step), step is self._steps[-1]
         in_transaction = step.in_transaction or statement.effect == Effect.END
         session.request = StatementRequest(statement, self._values, last, in_transaction)
@@ -129,7 +138,7 @@ class ScriptRunner:
             "repeatable": step.scope != Scope.DATABASE,
         }
         logger().info("%s: %s", statement.place, statement.verb)
-        run = self._placed(self._loop.run(entry, intent), statement.place)
+        run = self._placed(self._loop.run(entry, intent, self._began), statement.place)
         if not run.succeeded or not (record := self._ledger.latest(entry)):
             return run
         if step.scope == Scope.DATABASE and self._ledger.attempt(record).parameters["session"] != session.id:
@@ -150,10 +159,11 @@ class ScriptRunner:
             logger().warning("Going on in a new session, after: %s", run.error)
         elif self._failures < self._retries:
             self._failures += 1
-            logger().warning("Retry %d of %d, after: %s", self._failures, self._retries, run.error)
+            self._loop.caller.announce_retry(self._failures, self._retries, run.error)
         else:
             return False
-        self._stop.wait(self._poll)
+        self._stop.wait(self._loop.caller.retry_delay or self._poll)
+        self._began = datetime.now(UTC)
         return True
 
     @contextmanager

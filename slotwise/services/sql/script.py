@@ -74,6 +74,15 @@ def needed(statements: Sequence[Statement]) -> dict[str, str]:
     return {m.name: each.place for each in reversed(statements) for m in each.markers if not m.optional}
 
 
+def require_one_query(statements: Sequence[Statement]) -> Statement:
+    if len(statements) != 1 or statements[0].effect != Effect.READ:
+        raise SlotwiseError(
+            f"{statements[-1].place}: this must be one query that only reads, because it is sent again and again.",
+            "A call of a function that is not built in counts as a write. Put it in a view.",
+        )
+    return statements[0]
+
+
 def read_script(file: str, dialect: str) -> list[Statement]:
     return parse_script(script_text(file), script_name(file), dialect)
 
@@ -120,7 +129,7 @@ def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
                 "On PostgreSQL, begin a line with COPY, and put the rows below it as pg_dump does.",
             )
         statements.append(
-            Statement(own, place, words, list(markers(text, words)), *effects.of(words, own), rows)
+            Statement(own, place, words, list(markers(text, words, dialect)), *effects.of(words, own), rows)
         )
     for position in copied:
         line = text.count("\n", 0, position) + 1

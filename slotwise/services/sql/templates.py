@@ -19,6 +19,9 @@ def refuse_templates(script: str, name: str) -> None:
             continue
         for found in _TEMPLATE.finditer(piece[0]):
             is_whole = found[0] == piece[0].strip("'") and found[0].startswith("{{ ")
+            is_whole = is_whole and not script[max(piece.start() - 20, 0) : piece.start()].rstrip().endswith(
+                "||"
+            )
             if is_whole or found[0].startswith("$") or _KNOWN.fullmatch(found["name"]):
                 line = script.count("\n", 0, piece.start() + found.start()) + 1
                 marker = found["name"].rpartition(".")[2]

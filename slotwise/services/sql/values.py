@@ -26,6 +26,20 @@ def rows(chunks: Iterable[Chunk], format: Format | None = None) -> Iterator[Row]
             yield from zip(*(_showable(each, format) if format else each for each in columns), strict=True)
 
 
+def portable_rows(chunks: Iterable[Chunk]) -> Iterator[Row]:
+    """Python's values, in the standard library's types. An interval with months has none, so it is text."""
+
+    def portable(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: portable(each) for key, each in value.items()}
+        if isinstance(value, tuple) and hasattr(value, "months"):
+            return _spelled(value)
+        return list(map(portable, value)) if isinstance(value, list | tuple) else value
+
+    for chunk in chunks:
+        yield from zip(*(map(portable, each) for each in _columns(chunk, for_display=True)), strict=True)
+
+
 def distinct(names: Sequence[str]) -> list[str]:
     """A second `id` becomes `id_1`: a reader of JSON or Parquet would keep only one of the two."""
     taken, met, result = set(names), Counter[str](), []

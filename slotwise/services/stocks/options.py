@@ -10,13 +10,13 @@ from pydantic import BeforeValidator, Field
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.files import File, beside, is_bundled
-from slotwise.pipelines.language.kinds import FlowCall, Kind
+from slotwise.pipelines.language.kinds import FlowCall, PlainKind
 from slotwise.pipelines.language.problems import Problem
 from slotwise.service import Service
 from slotwise.services.stocks.places import WAREHOUSES, is_warehouse
 
 
-class Stocks(Kind):
+class Stocks(PlainKind):
     """Run the stock ETL."""
 
     tickers: v.Words | None = None
@@ -50,9 +50,7 @@ class Stocks(Kind):
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
-        if task.has("limit"):
-            what = f"{task.title} cannot share a limit"
-            yield task.problem(["limit"], what, "Remove it: only remote work and containers can.")
+        yield from super().check(task, kind, platform)
         if (place := task.literal(kind, "warehouse")) and not is_warehouse(place):
             what = f"the warehouse of {task.title} is neither a DuckDB file nor a Snowflake block"
             yield task.problem([kind, "warehouse"], what, WAREHOUSES)
@@ -61,10 +59,7 @@ class Stocks(Kind):
         options = dict(self)
         if self.source and (prices := _price_files(folder, self.source)):
             options["source"] = File(self.source, tuple(prices))
-        # The ETL has a `concurrency` of its own, so the task's is passed as `slots`. It polls nothing.
-        shared = {**shared, "poll": None}
-        shared["slots"] = shared.pop("concurrency")
-        return FlowCall("stocks", str(service.flow), {**options, **shared})
+        return self.plain_call("stocks", str(service.flow), options, shared)
 
 
 def _price_files(folder: Path, source: str) -> list[Path]:

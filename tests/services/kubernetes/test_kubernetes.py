@@ -18,7 +18,7 @@ from slotwise.testing import HELD, Promises, active, item, meanwhile
 from tests.support.environment import ROOT
 from tests.support.git import commit, git_host
 from tests.support.kubernetes import Namespace, control_plane
-from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, write
+from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, states, write
 from tests.support.processes import free_port, wait_until
 
 TOKEN = "made-up-git-token"
@@ -114,6 +114,44 @@ def test_a_pipeline_reaches_its_pods_as_typed_and_its_git_token_reaches_no_manif
         "requests": {"cpu": "100m", "memory": "4Gi"},
         "limits": {"memory": "4Gi"},
     }
+
+
+def test_a_task_lays_its_pod_over_the_platforms_and_hands_on_an_output(remote, slotwise, unique):
+    def writes(name, text, **keys):
+        script = 'printf %s "$TEXT" > "$SLOTWISE_OUTPUT"'
+        custom = {"image": "example.com/sh", "command": ["sh", "-c", script], "env": {"TEXT": text}, **keys}
+        return {
+            "name": name,
+            "custom": {"namespace": remote.name, **custom},
+            "expect": "${{ output.n == 7 }}",
+        }
+
+    pod = {
+        "labels": {"day": "${{ run.date }}", "tier": 1},
+        "tolerations": [{"key": "own", "operator": "Exists"}],
+        "securityContext": {"runAsUser": 1000},
+        "containers": [{"name": "main", "workingDir": "/tmp"}],
+    }
+    tasks = [
+        writes("first", '{"n": 7}', pod=pod),
+        writes("second", "${{ tasks.first.output }}"),
+        writes("long", json.dumps({"n": 7, "more": "x" * 5000})),
+        writes("misspelt", "", pod={"tolerashuns": []}),
+    ]
+    write("p.yaml", json.dumps({"name": unique, "tasks": tasks}))
+    write(
+        "platform.yaml",
+        "{runner: kubernetes, defaults: {poll: 0.1, pod: {tolerations: [{key: all, operator: Exists}]}}}",
+    )
+
+    result = slotwise("pipeline", "run", "p.yaml", "--date", "2026-01-31", "--format", "json")
+
+    assert list(states(result).values()) == ["Succeeded", "Succeeded", "Failed", "Failed"], result.stderr
+    assert "less than 4,096 bytes" in result.stderr and "tolerashuns" in result.stderr
+    [first] = [each for each in remote.pods() if each["metadata"]["labels"].get("day") == "2026-01-31"]
+    assert [each["key"] for each in first["spec"]["tolerations"]][:2] == ["all", "own"]
+    assert first["spec"]["securityContext"] == {"runAsUser": 1000}
+    assert first["spec"]["containers"][0]["workingDir"] == "/tmp"
 
 
 def test_logs_reach_prefect_while_the_pod_runs_and_once_each_across_a_broken_stream(

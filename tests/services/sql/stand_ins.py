@@ -93,6 +93,13 @@ class DuckDBJobs(Cloud):
             threading.Thread(target=self.serve, args=[pipe], daemon=True).start()
 
     def serve(self, pipe):
+        # A number comes again after a transaction that failed.
+        while True:
+            self.serve_one_job(pipe)
+            os.mkfifo(new := pipe.with_suffix(".new"))
+            new.replace(pipe)
+
+    def serve_one_job(self, pipe):
         # The open returns when a statement opens the other end, and a write fails once that has been interrupted.
         with pipe.open("wb", buffering=0) as lines, suppress(BrokenPipeError):
             with self.lock:

@@ -123,3 +123,16 @@ def test_a_wrong_password_is_reported_and_not_shown(on, postgres_url, unique):
 
     assert "password authentication failed" in result.stderr
     assert "made-up" not in result.stderr
+
+
+def test_identifier_names_a_table_and_can_be_nothing_else(pg):
+    script = (
+        "CREATE TABLE IDENTIFIER(:t) AS SELECT :t AS name, '100%' AS share; SELECT * FROM identifier( :t )"
+    )
+
+    for name in ("public.Sales", 'public."Odd"" 5%; --"'):
+        assert pg.rows(script, "--param", f"t={name}") == [(name, "100%")]
+
+    tables = pg.ask("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    assert sorted(tables) == [('Odd" 5%; --',), ("sales",)]
+    assert "is not a name" in pg(script, "--param", 't=a"; DROP TABLE sales').stderr

@@ -120,7 +120,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ("-- nothing\n;", "duckdb", "s.sql:1: the file holds no statement"),
         ("SELECT 1".encode("utf-16"), "duckdb", "s.sql:1: the text is not UTF-8"),
         ("SELECT 1".encode("utf-16-le"), "duckdb", "s.sql:1: the text is not UTF-8"),
-        ("SELECT 1;" * 10_001, "duckdb", "more than 10,000 statements"),
+        ("SELECT 1;" * 100_001, "duckdb", "more than 100,000 statements"),
         ("SELECT 1;\nBEGIN;\nDELETE FROM t", "postgres", "s.sql:2: this transaction never ends"),
         ("ALTER SESSION SET AUTOCOMMIT = FALSE", "snowflake", "s.sql:1: after this, what is committed"),
     ],

@@ -158,7 +158,7 @@ def test_duckdb_reads_each_extreme_back_or_it_is_refused(name, kind):
         assert shown[1] in ("5", "{}", '{"element1": 42, "element2": "🦆🦆🦆🦆🦆🦆"}')
         return
     read = "unhex(?)" if name == "blob" else f"?::{'JSON' if is_nested else 'VARCHAR'}::{kind}"
-    back = [database.execute(f"SELECT {read}::VARCHAR", [text]).fetchone() for text in shown]
+    back = [database.execute(f"SELECT {read}::VARCHAR", [text]).fetchall()[0] for text in shown]
     assert back == database.sql(f'SELECT "{name}"::VARCHAR FROM test_all_types()').fetchall()
 
 

@@ -66,16 +66,27 @@ class DuckDBFile(ThreadedEngine):
 
 
 def _exact(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    if not any(map(_needs_text, result.types)):
+    columns = [_exact_column(f"#{place}", kind) for place, kind in enumerate(result.types, 1)]
+    if all(column[1:].isdigit() for column in columns):
         return result
     names = (name.replace('"', '""') for name in result.columns)
-    columns = (
-        f'#{place}{"::VARCHAR" if _needs_text(kind) else ""} AS "{name}"'
-        for place, (name, kind) in enumerate(zip(names, result.types, strict=True), 1)
+    return result.project(
+        ", ".join(f'{column} AS "{name}"' for column, name in zip(columns, names, strict=True))
     )
-    return result.project(", ".join(columns))
 
 
-def _needs_text(kind: Any) -> bool:
+def _exact_column(column: str, kind: Any) -> str:
+    if _holds(kind, _AS_TEXT):
+        return f"{column}::VARCHAR"
+    if _holds(kind, {"interval"}):
+        # Arrow counts an interval's hours in nanoseconds, and DuckDB lets that overflow.
+        refusal = "error('An interval of a million hours or more cannot be handed over. Cast it to text.')"
+        return (
+            rf"CASE WHEN regexp_matches({column}::VARCHAR, '\d{{7}}:\d\d:') THEN {refusal} ELSE {column} END"
+        )
+    return column
+
+
+def _holds(kind: Any, types: set[str]) -> bool:
     parts = kind.children if kind.id in ("list", "array", "struct", "tuple", "map") else ()
-    return kind.id in _AS_TEXT or any(_needs_text(part) for _, part in parts if not isinstance(part, int))
+    return kind.id in types or any(_holds(part, types) for _, part in parts if not isinstance(part, int))

@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
-
-import pyarrow as pa
+from typing import Any, NamedTuple
 
 Reader = Callable[[str], Any]
 
@@ -15,6 +13,14 @@ _INTERVAL = re.compile(
     r"(?:([-+]?\d+) years? ?)?(?:([-+]?\d+) mons? ?)?(?:([-+]?\d+) days? ?)?(?:([-+]?)(\d+):(\d\d):([\d.]+))?"
 )
 _DAY_MICROSECONDS = 86_400 * 10**6
+
+
+class Interval(NamedTuple):
+    """It has the fields of Arrow's MonthDayNano, which cannot be kept on disk."""
+
+    months: int
+    days: int
+    nanoseconds: int
 
 
 def read_exactly(driver: str, connection: Any) -> None:
@@ -64,7 +70,7 @@ def _interval(text: str) -> Any:
     )
     all_months, whole_days = 12 * int(years) + int(months), int(days)
     if all_months or abs(clock) >= _DAY_MICROSECONDS or whole_days * clock < 0 or abs(whole_days) > 100_000:
-        return pa.MonthDayNano([all_months, whole_days, clock * 1000])
+        return Interval(all_months, whole_days, clock * 1000)
     return timedelta(days=whole_days, microseconds=clock)
 
 

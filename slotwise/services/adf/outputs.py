@@ -1,0 +1,58 @@
+"""A pipeline run's return value and its activities' outputs, from the records of its activity runs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
+from slotwise.common.values import plain
+from slotwise.service import Output
+
+Json = Mapping[str, Any]
+
+RETURN_VALUE = "pipelineReturnValue"
+MOST_LOOKUP_ROWS = 5000
+
+
+def output_of(definition: Json, activity_runs: Iterable[Json], read_run: Callable[[], Json]) -> Output:
+    """An activity that ran several times, as in a loop or after a retry, has the output of its last run."""
+    defined = {each.get("name"): each for each in _all_activities(definition)}
+    outputs: dict[str, Any] = {}
+    setter = None
+    for row in sorted(activity_runs, key=lambda row: str(row.get("activityRunStart") or "")):
+        name, output = row["activityName"], plain(row.get("output"))
+        activity = defined.get(name) or {}
+        is_named = isinstance(output, dict) and output.get("name") == RETURN_VALUE
+        if is_named or (activity.get("typeProperties") or {}).get("setSystemVariable"):
+            setter = name
+        # Microsoft does not say what stands in place of a secure output, so whatever does is left out.
+        if output is None or (activity.get("policy") or {}).get("secureOutput"):
+            continue
+        outputs[name] = output
+        if row.get("activityType") == "Lookup" and output.get("count") == MOST_LOOKUP_ROWS:
+            logger().warning(
+                "The Lookup %r gave exactly %s rows, which is the most that it keeps. It was probably cut short.",
+                *(name, f"{MOST_LOOKUP_ROWS:,}"),
+            )
+    return Output(setter and _return_value(setter, outputs, read_run), outputs)
+
+
+def _return_value(setter: str, outputs: Json, read_run: Callable[[], Json]) -> Any:
+    """Neither place is documented to hold the value, so both are tried."""
+    value = plain(read_run().get(RETURN_VALUE)) or (outputs.get(setter) or {}).get("value")
+    if not isinstance(value, dict):
+        raise SlotwiseError(
+            f"the activity {setter!r} set a return value, which the service does not show.",
+            "Turn off its secure output, or set an ordinary variable and read that activity's output.",
+        )
+    return value
+
+
+def _all_activities(node: Any) -> Iterator[Json]:
+    """The activities of a definition, with those inside loops and branches."""
+    if isinstance(node, Mapping):
+        if "name" in node and "type" in node:
+            yield node
+        node = list(node.values())
+    for inner in node if isinstance(node, list) else ():
+        yield from _all_activities(inner)

@@ -1,0 +1,103 @@
+"""Calling a user's function in a child process, which a cancel or a timeout can end, as it could not end a thread.
+
+Generated modules import `call_function`, so its name and arguments never change.
+"""
+
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prefect.settings import get_current_settings
+
+from slotwise.common import values
+from slotwise.common.errors import SlotwiseError
+from slotwise.runs.caller import Outputs, caller
+from slotwise.runs.ledger.outputs import MOST_BYTES, too_large
+from slotwise.services.containers.output import Output
+from slotwise.slots.stop import Stopped, current_stop
+
+GRACE_SECONDS = 2.0
+_CHILD = Path(__file__).with_name("child.py")
+
+
+def call_function(file: str, function: str, param: Mapping[str, Any] | None = None, item: Any = None) -> Any:
+    """`item` is laid over `param` if it is a mapping, and is otherwise the first argument."""
+    is_plain = item is not None and not isinstance(item, Mapping)
+    call = {
+        "file": str(Path(file).expanduser()),
+        "function": function,
+        "arguments": [item] if is_plain else [],
+        "keywords": {**(param or {}), **({} if is_plain else item or {})},
+        "wants_output": caller().outputs != Outputs.UNUSED,
+    }
+    with tempfile.TemporaryDirectory(prefix="slotwise-") as name:
+        folder, output = Path(name), Output("the function's own log")
+        (folder / "call").write_text(values.encode(call), "utf-8")
+        code = _run(folder, output)
+        if (folder / "error").exists():
+            raise SlotwiseError(json.loads((folder / "error").read_text()))
+        if code:
+            how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+            raise SlotwiseError(output.after(f"The process of {function} {how}."))
+        return _returned(folder)
+
+
+def _run(folder: Path, output: Output) -> int:
+    # Prefect's private variables would make a flow in the user's code take itself for ours.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
+    environment |= {
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        "PREFECT_API_URL": get_current_settings().api.url or "",
+    }
+    command, stop = [sys.executable, "-P", str(_CHILD), values.__file__, str(folder)], current_stop()
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with (
+        subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as child,
+        selectors.DefaultSelector() as readable,
+    ):
+        assert child.stdout
+        readable.register(child.stdout, selectors.EVENT_READ)
+        kill_at = None
+        while not (kill_at and time.monotonic() > kill_at):
+            if stop.is_set() and not kill_at:
+                kill_at = time.monotonic() + GRACE_SECONDS
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGTERM)
+            if readable.select(0.1) and (data := os.read(child.stdout.fileno(), 2**16)):
+                output.log(output.lines(data))
+                continue
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.05)
+                break
+        # This also ends whatever the function left running.
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+    output.log(output.lines(b""))
+    output.end()
+    if kill_at and child.returncode:
+        raise Stopped(f"{stop.reason}, so the function was ended.")
+    return child.returncode
+
+
+def _returned(folder: Path) -> Any:
+    file, is_required = folder / "output", caller().outputs == Outputs.REQUIRED
+    if file.exists() and file.stat().st_size <= MOST_BYTES:
+        return values.decode(file.read_bytes())
+    if is_required and file.exists():
+        raise too_large()
+    if is_required and (folder / "unfit").exists():
+        raise SlotwiseError(
+            f"The function succeeded, but what it returned cannot be handed on: {(folder / 'unfit').read_text()}.",
+            "Return lists, mappings, text, numbers, dates or a DataFrame.",
+        )
+    return None

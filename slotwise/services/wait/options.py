@@ -1,0 +1,112 @@
+"""The options of a `wait` task."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.references import expressions
+from slotwise.pipelines.language import values as v
+from slotwise.pipelines.language.document import Map, Place, at
+from slotwise.pipelines.language.entries import Entry
+from slotwise.pipelines.language.kinds import FlowCall, PlainKind
+from slotwise.pipelines.language.problems import Problem
+from slotwise.pipelines.language.validation import misspelt
+from slotwise.service import Service
+from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
+
+CONDITIONS = ("query", "file", "url", "time", "pipeline")
+_GOES_WITH = {"connection": "query", "param": "query", "task": "pipeline", "offset": "pipeline"}
+DEFAULT_TIMEOUT = 7 * 24 * 3600.0
+
+Offset = Annotated[
+    v.Word,
+    v.matching(r"[-+]?(\d{1,9} ?(mo|[ywdhms]) ?)+|\$\{\{.*\}\}", "an offset", "Write such as -1d or -2h30m."),
+]
+Time = Annotated[
+    v.Word,
+    v.matching(
+        r"(\d{4}-\d\d-\d\d[T ])?([01]?\d|2[0-3]):[0-5]\d.*|.*\$\{\{.*",
+        "a time",
+        "Write 06:30 for that time on the run's date, or such as ${{ run.time | shift('2h') }}.",
+    ),
+]
+
+
+class Wait(PlainKind, v.shared_keys("poll", "timeout")):  # type: ignore[misc]
+    """Wait until something exists or has happened."""
+
+    query: v.Word | None = Field(default=None, description="Wait until this query gives a row.")
+    connection: v.Word | None = Field(
+        default=None, description="A saved block as TYPE/NAME, or a .duckdb file."
+    )
+    param: v.Param | None = Field(default=None, description="The query's parameters.")
+    file: v.Word | None = Field(
+        default=None,
+        description="Wait for a path, or TYPE/NAME/PATH in a storage block. Its last part may hold *.",
+    )
+    url: v.Word | None = Field(
+        default=None, description="Wait until this URL, or that of secret/NAME, answers 2xx."
+    )
+    time: Time | None = Field(default=None, description="Wait until this time.")
+    pipeline: v.Word | None = Field(
+        default=None, description="Wait for this pipeline's success for the same date."
+    )
+    task: v.Word | None = Field(default=None, description="Wait only for this task of that pipeline.")
+    offset: Offset | None = Field(default=None, description="Added to the run's time, such as -1d.")
+
+    @classmethod
+    def takes_expression(cls, place: Place) -> bool:
+        return place[0] != "query"
+
+    @classmethod
+    def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
+        yield from super().check(task, kind, platform)
+        if misspelt(task.node[kind], cls):
+            return
+        if sum(task.has(kind, key) for key in CONDITIONS) != 1:
+            yield task.problem(
+                [kind], f"{task.title} must wait for one thing", f"Give one of: {', '.join(CONDITIONS)}."
+            )
+            return
+        for key, needed in [*_GOES_WITH.items(), ("query", "connection")]:
+            if task.has(kind, key) and not task.has(kind, needed):
+                yield task.problem(
+                    [kind, key], f"{key!r} goes with {needed!r}", f"Add {needed!r}, or remove it."
+                )
+        if task.has(kind, "timeout") and task.has("timeout"):
+            yield task.problem([kind, "timeout"], f"{task.title} has two timeouts", "Keep one of them.")
+        if (url := task.literal(kind, "url")) and not re.match(r"https?://[^/@]+(/|$)|secret/", url, re.I):
+            remedy = "Write http://... or https://... with no login. Put a URL that holds a secret in a Secret block."
+            yield task.problem([kind, "url"], "this is not a plain URL, nor secret/NAME", remedy)
+        if connection := task.literal(kind, "connection"):
+            yield from _check_query(task, connection)
+
+    def call(self, service: Service, shared: dict[str, Any], platform: object, folder: Path) -> FlowCall:
+        shared = {**shared, "timeout": self.timeout or shared["timeout"] or DEFAULT_TIMEOUT}
+        if shared["items"] is not None:
+            shared["concurrency"] = shared["concurrency"] or 20
+        options = {**dict(self), "poll": self.poll or shared["poll"]}
+        return self.plain_call("call", "slotwise.services.wait.task:wait_until", options, shared)
+
+
+def _check_query(task: Entry, connection: str) -> Iterator[Problem]:
+    query, param = at(task.node, "wait", "query"), at(task.node, "wait", "param")
+    if not (engine := kind_of(connection)):
+        what = f"the connection of {task.title} is neither a saved block nor a DuckDB file"
+        yield task.problem(["wait", "connection"], what, f"Write {FORMS}.")
+    elif (dialect := DIALECTS[engine]) and isinstance(query, str) and not any(expressions(query)):
+        from slotwise.services.sql.script import needed, parse_script, require_one_query
+
+        try:
+            require_one_query(statements := parse_script(query, "query", dialect))
+        except SlotwiseError as error:
+            yield task.problem(["wait", "query"], error.message.rstrip("."), error.remedy or "Correct it.")
+            return
+        given = {name.lower() for name in param} if isinstance(param, Map) else set()
+        for name in sorted(needed(statements).keys() - given) if isinstance(param, Map | None) else ():
+            what = f"{task.title} gives no value for :{name}"
+            yield task.problem(["wait", "query"], what, f"Add `param: {{{name}: VALUE}}`.")
