@@ -139,12 +139,16 @@ class Adapter(ABC):
     target: str = ""
     # Whether `start`, repeated with the same key, returns the first run and makes no second one.
     idempotent: bool = False
+    # Whether `find` goes by the attempt's key, and so never mistakes another run for this attempt's.
+    finds_by_key: bool = False
     # How many seconds a run may stay unknown to `find` and `status` after its start.
     listing_lag: float = 0.0
     # Seconds before the first poll, for runs that often end at once. The waits then grow to `--poll`.
     first_poll: float | None = None
     # False where a run ends with the process that started it, so that no other process can follow it.
     outlives_process: bool = True
+    # Whether the adapter logs what its runs print. Each item then keeps a task run, however many there are.
+    relays_output: bool = False
     # The names of the parameters that the target takes, once `check` has run. None allows any name.
     parameter_names: Collection[str] | None = None
 

@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from prefect import Task
-from prefect.cache_policies import NO_CACHE
-
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.compat.flow_runs import is_started_by_a_worker
 from slotwise.compat.signals import ignore_signals
-from slotwise.runs.caller import caller
+from slotwise.runs.caller import Caller, Outputs, called_by, caller
 from slotwise.runs.cancel import at_once, log_failed_cancels
 from slotwise.runs.continuing import Continuation, record_fan_out
 from slotwise.runs.identity import Names
@@ -31,11 +29,16 @@ from slotwise.slots.history import estimate, remember
 from slotwise.slots.plan import Plan
 from slotwise.slots.pool import every, pool
 from slotwise.slots.stop import Stop, stopping
+from slotwise.slots.task_runs import OwnTaskRuns, SharedTaskRun, named_task
 
 # What a slot does with one item. Work in several parts calls `loop.run(f"{entry}-PART", ...)` for each.
 Steps = Callable[[Loop, str, Parameters], Run]
 
 MOST_ERRORS_SHOWN = 20
+MOST_OWN_TASK_RUNS = 50
+READS_AT_ONCE = 8
+# For the task run that items share, and for one that shows a failed item.
+SPARE_THREADS = 2
 
 
 def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None) -> list[Run] | Plan:
@@ -63,8 +66,11 @@ def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None)
         if len(works) != 1 and not caller().in_order:
             logger().info("%s", plan.prediction)
         # Leaving the pool waits for the slots to cancel their runs, and `cancel_stalled` must go on until then.
-        with ExitStack() as background, pool(options.concurrency) as (runner, pool_stop):
-            ledger = Ledger(run.owner.writer, standing.fan_out, pool_stop, run.owner.hands_over)
+        with ExitStack() as background, pool(options.concurrency + SPARE_THREADS) as (runner, pool_stop):
+            if len(run.lineage) == 1 and is_started_by_a_worker(run.owner.root.id):
+                background.enter_context(called_by(Caller(Outputs.UNUSED)))
+            can_wait = adapter.idempotent or adapter.finds_by_key
+            ledger = Ledger(run.owner.writer, standing.fan_out, pool_stop, run.owner.hands_over, can_wait)
             loop = Loop(adapter, ledger, pool_stop, options.poll, 0 if steps else retries_in_slot(options))
             old_items = OldItems(run.owner, pool_stop, options.poll, {standing.fan_out.scope: loop})
             background.enter_context(every(STALLED_SECONDS, loop.cancel_stalled))
@@ -110,18 +116,9 @@ class _Batch:
         order = sorted(waiting, key=lambda position: position not in inherited)
         labels = [*plan.labels, *(f"{old.item.label or old.item.name} (removed)" for old in standing.removed)]
         plan = replace(plan, labels=labels, sizes=[*plan.sizes, *[None] * len(removed)])
-        task = Task(
-            self._in_slot,
-            name=self._loop.adapter.kind,
-            task_run_name=lambda parameters: labels[parameters["position"]],  # type: ignore[arg-type, misc]
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            retries=0,
-        )
         try:
-            fill_slots(
-                runner, self._loop.stop, task, lambda i: {"position": i}, plan, order, self._retry_delay
-            )
+            with self._task_runs(runner, plan, len(order)) as task_runs:
+                fill_slots(task_runs.start, self._loop.stop, plan, order, self._retry_delay)
         except BaseException as error:
             self._loop.stop.set("Interrupted", error)
             raise
@@ -129,9 +126,23 @@ class _Batch:
             # A stop can come before an inherited run has had its turn at a slot.
             with ignore_signals():
                 at_once(self._abandon, inherited - self._given_a_slot)
-        at_once(self._settle, standing.succeeded, most=8)
+        kept = sorted(standing.succeeded)
+        at_once(
+            lambda part: list(map(self._settle, kept[part::READS_AT_ONCE])),
+            range(min(len(kept), READS_AT_ONCE)),
+        )
+        self._loop.ledger.flush()
         unstarted = Run(Phase.NOT_STARTED.value)
         return [replace(self._runs.get(i, unstarted), item=work.item) for i, work in enumerate(self._works)]
+
+    def _task_runs(
+        self, runner: Any, plan: Plan, items: int
+    ) -> AbstractContextManager[OwnTaskRuns | SharedTaskRun]:
+        adapter = self._loop.adapter
+        if items > MOST_OWN_TASK_RUNS and not adapter.relays_output:
+            return SharedTaskRun(runner, adapter.kind, self._in_slot, plan.labels, plan.slots)
+        task = named_task(adapter.kind, self._in_slot, lambda parameters: plan.labels[parameters["position"]])
+        return nullcontext(OwnTaskRuns(runner, task, lambda position: {"position": position}))
 
     def _in_slot(self, position: int) -> None:
         self._given_a_slot.add(position)

@@ -154,12 +154,16 @@ class Loop:
         label = logged_error = ""
         known_at, wait, seen_active = time.monotonic(), 0.0, False
         early_poll = self.adapter.first_poll or math.inf
+        # Where runs have been ending well within one poll, each is read once when it is likely to have ended.
+        usual = self._poller.usual_seconds()
         with self._poller.watching(run_id):
-            while not self.stop.wait(wait or min(early_poll, self._poller.until_next_poll())):
-                wait, early_poll = 0.0, 1.5 * early_poll
+            while not self.stop.wait(
+                wait or min(early_poll, self._poller.until_next_poll() if usual is None else usual)
+            ):
+                wait, early_poll, is_early, usual = 0.0, 1.5 * early_poll, usual is not None, None
                 self._polls[run_id] = (time.monotonic(), record)
                 try:
-                    status = self._poller.status(run_id)
+                    status = self.adapter.status(run_id) if is_early else self._poller.status(run_id)
                     if not status or status.phase == Phase.ACTIVE:
                         self._cancel_if_overdue(record, run_id, began)
                 except OutcomeUnknown:
@@ -247,6 +251,7 @@ class Loop:
             error = error or status.label
         since = self.ledger.attempt(record).since
         seconds = (datetime.now(UTC) - since).total_seconds() if status.seconds is None else status.seconds
+        self._poller.note_duration(seconds)
         self.ledger.ended(record, status.phase, seconds, "" if status.phase == Phase.SUCCEEDED else error)
 
     def outcome(self, record: AttemptRecord | None) -> Run:

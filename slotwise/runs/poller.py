@@ -6,6 +6,7 @@ leaves that listing. Listings lag, so each round also reads one of the listed ru
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from slotwise.service import Adapter, Status, display_id
 
 # Up to this many runs cost no more to read one by one than to list.
 FEW = 4
+DURATIONS_KEPT = 9
 
 
 @dataclass
@@ -30,6 +32,15 @@ class RunPoller:
         self._listing: Mapping[str, Status] | None = {}
         self._next_listing = 0
         self._lock = threading.Lock()
+        self._durations: deque[float] = deque(maxlen=DURATIONS_KEPT)
+
+    def note_duration(self, seconds: float) -> None:
+        self._durations.append(seconds)
+
+    def usual_seconds(self) -> float | None:
+        """How long the last few runs took at most, if that is less than half a poll."""
+        longest = max(self._durations.copy(), default=self._poll)
+        return longest if longest < self._poll / 2 and not self._adapter.first_poll else None
 
     def until_next_poll(self) -> float:
         """Seconds to the next round. All slots wake at that moment, so that they share one listing."""

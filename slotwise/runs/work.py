@@ -17,7 +17,7 @@ from slotwise.slots.history import ItemKey
 MOST_PROBLEMS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class WorkItem:
     """One item, ready to be run."""
 

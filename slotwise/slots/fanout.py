@@ -12,27 +12,26 @@ from typing import Any, TypeVar
 import httpx
 from prefect import Task
 from prefect.artifacts import create_markdown_artifact
-from prefect.futures import PrefectConcurrentFuture, PrefectFutureList
-from prefect.states import Crashed
-from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.futures import PrefectFutureList
 from prefect.utilities.annotations import quote
 
 from slotwise.common.errors import UsageError
 from slotwise.common.text import count
-from slotwise.compat.log_messages import cause_in, hide_tracebacks_of_user_errors
+from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.slots.history import ItemKey, estimate, remember
 from slotwise.slots.lineage import current_flow_run
 from slotwise.slots.plan import Plan
 from slotwise.slots.pool import every, pool
 from slotwise.slots.progress import Progress, Span
 from slotwise.slots.stop import Stop, Stopped
+from slotwise.slots.task_runs import OnEnd, OwnTaskRuns
 from slotwise.slots.timeline import timeline
 
 T = TypeVar("T")
 R = TypeVar("R")
-Future = PrefectConcurrentFuture[Any]
 
 PROGRESS_SECONDS = 5.0
+LATER_PROGRESS_SECONDS = 20.0
 
 
 def fan_out(
@@ -78,14 +77,8 @@ def fan_out_with_retries(
     first = next(iter(inspect.signature(task.fn).parameters))
 
     with pool(concurrency, timeout) as (runner, stop):
-        futures, spans = fill_slots(
-            runner,
-            stop,
-            task,
-            lambda i: {first: quote(items[i]), **(fixed or {})},
-            plan,
-            retry_delay=retry_delay,
-        )
+        task_runs = OwnTaskRuns(runner, task, lambda i: {first: quote(items[i]), **(fixed or {})})
+        spans, futures = fill_slots(task_runs.start, stop, plan, plan.order, retry_delay), task_runs.futures
     remember(target, [(keys[span.item], span.seconds) for span in spans if span.error is None])
     if len(futures) < len(items):
         raise Stopped(f"{stop.reason}: {count(len(items) - len(futures), 'item')} did not start.")
@@ -93,21 +86,17 @@ def fan_out_with_retries(
 
 
 def fill_slots(
-    runner: ThreadPoolTaskRunner[Any],
+    start: Callable[[int, OnEnd], None],
     stop: Stop,
-    task: Task[..., Any],
-    arguments: Callable[[int], dict[str, Any]],
     plan: Plan,
-    order: Sequence[int] | None = None,
-    retry_delay: Callable[[int], float | None] = lambda _: None,
-) -> tuple[dict[int, Future], list[Span]]:
-    """Submit an item whenever a slot is free, until all have ended or `stop` is set. Shows how it goes.
+    order: Sequence[int],
+    retry_delay: Callable[[int], float | None],
+) -> list[Span]:
+    """Start an item whenever a slot is free, until all have ended or `stop` is set. Shows how it goes.
 
     Items wait here and not in the runner, so that each has a known slot and start, and a stop leaves no queue.
     `retry_delay` is asked about each item that fails. The item waits that long outside the slots, and starts again.
     """
-    order = plan.order if order is None else order
-    futures: dict[int, Future] = {}
     spans: list[Span] = []
     ended: SimpleQueue[Span] = SimpleQueue()
     slots = min(plan.slots, len(order))
@@ -116,20 +105,15 @@ def fill_slots(
     delayed: list[tuple[float, int]] = []
 
     def submit(span: Span) -> None:
-        def finish(future: Any) -> None:
-            try:
-                state = Crashed(message=repr(error)) if (error := future.exception()) else future.result()
-                span.error = None if state.is_completed() else cause_in(state.message)
-            finally:
-                span.end = time.monotonic()
-                ended.put(span)
+        def finish(error: str | None) -> None:
+            span.error, span.end = error, time.monotonic()
+            ended.put(span)
 
         spans.append(span)
-        futures[span.item] = runner.submit(task, arguments(span.item))
-        futures[span.item].wrapped_future.add_done_callback(finish)
+        start(span.item, finish)
 
     progress = Progress(plan, order, spans)
-    with every(PROGRESS_SECONDS, progress.show):
+    with every(PROGRESS_SECONDS, progress.show, LATER_PROGRESS_SECONDS):
         while len(free) < slots or ((waiting or delayed) and not stop.is_set()):
             while delayed and delayed[0][0] <= time.monotonic():
                 waiting.appendleft(heapq.heappop(delayed)[1])
@@ -147,4 +131,4 @@ def fill_slots(
         with suppress(httpx.HTTPError):
             progress.show()
             create_markdown_artifact(timeline(plan, spans), description="Timeline of the slots")
-    return futures, spans
+    return spans

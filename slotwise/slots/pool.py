@@ -1,6 +1,7 @@
 """A task runner with a fixed number of slots, whose tasks are told of every kind of cancel."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
@@ -21,6 +22,9 @@ from slotwise.slots.lineage import current_lineage
 from slotwise.slots.stop import Stop, stopping
 
 WATCH_SECONDS = 2.0
+LATER_WATCH_SECONDS = 6.0
+# After this long a run asks Prefect less often, because Prefect Cloud limits an account's requests.
+EARLY_SECONDS = 60.0
 CANCELLED = "Cancelled in Prefect"
 
 
@@ -41,7 +45,12 @@ def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolT
             stop.set(CANCELLED)
 
     runner: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=slots)
-    with ExitStack() as clean_up, runner, stopping(timeout) as stop, every(WATCH_SECONDS, watch):
+    with (
+        ExitStack() as clean_up,
+        runner,
+        stopping(timeout) as stop,
+        every(WATCH_SECONDS, watch, LATER_WATCH_SECONDS),
+    ):
         try:
             yield runner, stop
         except BaseException:
@@ -64,12 +73,15 @@ def pool(slots: int, timeout: float | None = None) -> Iterator[tuple[ThreadPoolT
 
 
 @contextmanager
-def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Repeat `action` during the block. It has its own thread, so an outage of Prefect holds nothing up."""
-    over = threading.Event()
+def every(seconds: float, action: Callable[[], None], later: float | None = None) -> Iterator[None]:
+    """Repeat `action` during the block. It has its own thread, so an outage of Prefect holds nothing up.
+
+    After the first minute the pauses are `later` seconds long.
+    """
+    over, early_until = threading.Event(), time.monotonic() + EARLY_SECONDS
 
     def repeat() -> None:
-        while not over.wait(seconds):
+        while not over.wait(later if later and time.monotonic() > early_until else seconds):
             # A RuntimeError means that the flow run has ended meanwhile and closed its client.
             with suppress(httpx.HTTPError, RuntimeError):
                 action()

@@ -15,7 +15,7 @@ from slotwise.slots.plan import Plan, makespan
 QUIET_SECONDS = 60
 
 
-@dataclass
+@dataclass(slots=True)
 class Span:
     """One item's stay in a slot, in seconds of the monotonic clock."""
 

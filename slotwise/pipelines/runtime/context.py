@@ -30,9 +30,12 @@ class PipelineRun:
     stop: Stop
     # The full name of the task of another pipeline that runs this one, if any.
     calling_task: str = ""
+    calling_run: "PipelineRun | None" = None
 
     @cached_property
     def time(self) -> datetime:
+        if self.calling_run:
+            return self.calling_run.time
         return (
             time_of(self.managed.lineage[0]).replace(microsecond=0).astimezone(self.settings.timetable.zone)
         )
@@ -106,6 +109,10 @@ _current: ContextVar[PipelineRun] = ContextVar("slotwise_pipeline_run")
 
 def current_pipeline_run() -> PipelineRun:
     return _current.get()
+
+
+def calling_pipeline_run() -> PipelineRun | None:
+    return _current.get(None)
 
 
 def as_stored(result: Result) -> Result:

@@ -18,12 +18,13 @@ from slotwise.common.values import Absent, as_text
 from slotwise.pipelines.runtime.alerts import Alerts
 from slotwise.pipelines.runtime.context import PipelineRun, Result, as_stored
 from slotwise.pipelines.runtime.past import PreviousRuns
-from slotwise.pipelines.runtime.plain_work import RETRY_SECONDS, named_task, not_stored
+from slotwise.pipelines.runtime.plain_work import RETRY_SECONDS, not_stored
 from slotwise.pipelines.runtime.settings import Rules
 from slotwise.pipelines.runtime.work import Options
 from slotwise.runs.caller import Caller, Outputs, called_by, caller
 from slotwise.runs.identity import in_task
 from slotwise.runs.results import Run
+from slotwise.slots.task_runs import named_task
 
 SUCCEEDED, FAILED, SKIPPED = "Succeeded", "Failed", "Skipped"
 _DATA = ("output", "activities")

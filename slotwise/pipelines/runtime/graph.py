@@ -22,7 +22,7 @@ from slotwise.common.text import count
 from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
 from slotwise.compat.parameters import allow_any_parameter_name
 from slotwise.pipelines.runtime import scheduling, work
-from slotwise.pipelines.runtime.context import PipelineRun
+from slotwise.pipelines.runtime.context import PipelineRun, calling_pipeline_run
 from slotwise.pipelines.runtime.dated_runs import run_name, time_of
 from slotwise.pipelines.runtime.execution import FAILED, SUCCEEDED, Execution, GraphTask
 from slotwise.pipelines.runtime.plain_work import plain
@@ -109,7 +109,15 @@ class Graph:
             rerun = _rerun.get() if len(managed.lineage) == 1 else Rerun()
             # A task holds its thread while it waits for others, so each has one.
             with pool(len(self._tasks)) as (runner, stop):
-                run = PipelineRun(self._name, parameters, self._settings, managed, stop, current_task())
+                run = PipelineRun(
+                    self._name,
+                    parameters,
+                    self._settings,
+                    managed,
+                    stop,
+                    current_task(),
+                    calling_pipeline_run(),
+                )
                 for task in self._tasks:
                     self._prepare(run, task.name, rerun)
                 # A task that has been renamed, or set to run anew, must not run beside its old copy.

@@ -3,12 +3,11 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prefect import Flow, Task
-from prefect.cache_policies import NO_CACHE
+from prefect import Flow
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
@@ -23,6 +22,7 @@ from slotwise.runs.items import Item
 from slotwise.runs.retry import cause
 from slotwise.slots.fanout import fan_out_with_retries
 from slotwise.slots.stop import Stopped, stopping
+from slotwise.slots.task_runs import named_task
 
 RETRY_SECONDS = 1.0
 MOST_ERRORS_SHOWN = 20
@@ -41,17 +41,6 @@ def plain(name: str, work: Any, options: Options, scope: Scope) -> Result:
     return {
         "output": _each(attempts, calls, options.get("slots", 4), options.get("weight"), options.get("key"))
     }
-
-
-def named_task(name: str, body: Callable[..., Any], run_name: Any = None) -> Task[..., Any]:
-    return Task(
-        body,
-        name=name,
-        task_run_name=run_name or name,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=0,
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ class Ledger:
     """An entry is one occurrence of one item, or one part of that.
 
     `hands_over` says, given the cause of `stop`, whether the remote runs are to be left for another process.
+    `can_wait` says that the service finds an attempt's run for certain, so no slot waits while its id is stored.
     """
 
     def __init__(
@@ -29,7 +30,9 @@ class Ledger:
         fan_out: FanOut,
         stop: Stop,
         hands_over: Callable[[BaseException | None], bool] = lambda _: False,
+        can_wait: bool = False,
     ) -> None:
+        self._can_wait = can_wait
         self._writer, self._fan_out, self._stop, self._hands_over = writer, fan_out, stop, hands_over
         self._items = writer.log.contents.scopes[fan_out.scope]
         self._lock = threading.Lock()
@@ -102,6 +105,10 @@ class Ledger:
         with suppress(NotOwner):
             self._note(record, "end", end)
 
+    def flush(self) -> None:
+        with suppress(NotOwner, LedgerUnavailable):
+            self._writer.flush(self._stop)
+
     def item_ended(self, item: str, outcome: Record) -> None:
         """Record an outcome that the item's last attempt does not tell. The slot does not wait for it."""
         if not self.is_left_to_another_process():
@@ -117,6 +124,10 @@ class Ledger:
 
     def _note(self, record: AttemptRecord, fact: str, value: Record) -> None:
         setattr(record, fact, value)
+        # A start that was answered this soon after a confirmation is one that any new owner waits for and finds.
+        if self._can_wait and (fact == "end" or (fact == "run" and self._writer.is_confirmed)):
+            self._writer.submit([fact_record(self._fan_out.scope, record, fact)], can_wait=True)
+            return
         # Only the intent is needed for safety, because a later process can ask the service for the rest.
         with suppress(LedgerUnavailable):
             self._writer.append([fact_record(self._fan_out.scope, record, fact)], self._stop)

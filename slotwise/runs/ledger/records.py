@@ -13,7 +13,7 @@ FACTS = ("intent", "run", "cancel", "end")
 ITEMS_PER_RECORD = 500
 
 
-@dataclass
+@dataclass(slots=True)
 class AttemptRecord:
     """What the ledger holds of one attempt. Each of its four facts is written once."""
 
@@ -36,7 +36,7 @@ class AttemptRecord:
         return self.end is not None and self.end["phase"] == Phase.SUCCEEDED
 
 
-@dataclass
+@dataclass(slots=True)
 class ItemRecords:
     """An item's attempts, by entry and number. An item that runs in parts has an entry `ITEM-PART` for each."""
 

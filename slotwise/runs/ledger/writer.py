@@ -17,7 +17,7 @@ from slotwise.slots.stop import Stop
 
 # A start is sent only within this time after an append has shown that the process still owns the run.
 CONFIRMED_SECONDS = 3.0
-REFRESH_SECONDS = 2.0
+REFRESH_SECONDS = 2.5
 SECONDS_TO_WAIT_WHEN_STOPPING = 5.0
 MOST_GROUP_BYTES = 200_000
 
@@ -35,7 +35,7 @@ class Writer:
         self.token: str | None = None
         # Called on the writer's thread after it has read or written, when another process may have had its say.
         self.on_change: Callable[[], None] = lambda: None
-        self._queue: deque[tuple[str, Future[None]]] = deque()
+        self._queue: deque[tuple[str, Future[None] | None]] = deque()
         self._wake = threading.Event()
         self._confirmed_at = 0.0
 
@@ -49,17 +49,24 @@ class Writer:
         if self.successor:
             raise NotOwner("Another process has taken this run over.")
 
-    def submit(self, records: Iterable[Record]) -> list[Future[None]]:
-        """Queue the records without waiting. They are stored in order."""
-        queued: list[tuple[str, Future[None]]] = [(as_json(record), Future()) for record in records]
-        self._queue.extend(queued)
-        self._wake.set()
-        return [future for _, future in queued]
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether this process owned the run a moment ago. The wall clock also counts a machine's suspension."""
+        return abs(time.time() - self._confirmed_at) <= CONFIRMED_SECONDS and not self.successor
+
+    def submit(self, records: Iterable[Record], can_wait: bool = False) -> None:
+        """Queue the records, which are stored in order. Those that can wait go out with the next write."""
+        self._queue.extend((as_json(record), None) for record in records)
+        if not can_wait:
+            self._wake.set()
 
     def append(self, records: Iterable[Record], stop: Stop) -> None:
         """Return once the records are stored. Raises NotOwner or LedgerUnavailable."""
         self.check()
-        for future in self.submit(records):
+        queued: list[tuple[str, Future[None]]] = [(as_json(record), Future()) for record in records]
+        self._queue.extend(queued)
+        self._wake.set()
+        for _, future in queued:
             deadline = time.monotonic() + OUTAGE_SECONDS
             while not future.done():
                 if stop.is_set():
@@ -70,12 +77,15 @@ class Writer:
                     future.exception(0.25)
             future.result()
 
+    def flush(self, stop: Stop) -> None:
+        if self._queue:
+            self.append([{"type": "alive"}], stop)
+
     def confirm(self, stop: Stop) -> None:
         """Make sure that this process owned the run a moment ago. It may have been frozen since its last append."""
-        # The wall clock also counts the time for which a machine was suspended. On a very slow server no append
-        # is ever recent enough, so the attempts are bounded.
+        # On a very slow server no append is ever recent enough, so the attempts are bounded.
         for _ in range(3):
-            if abs(time.time() - self._confirmed_at) > CONFIRMED_SECONDS:
+            if not self.is_confirmed:
                 self.append([{"type": "alive"}], stop)
         self.check()
 
@@ -97,11 +107,11 @@ class Writer:
 
     def _work(self, over: threading.Event) -> None:
         while self._queue or not over.is_set():
+            was_woken = over.is_set() or self._wake.wait(REFRESH_SECONDS)
+            self._wake.clear()
             if self._queue:
                 self._write_group()
-            elif self._wake.wait(REFRESH_SECONDS):
-                self._wake.clear()
-            elif self.token and not self.successor:
+            elif self.token and not (was_woken or self.successor):
                 # A RuntimeError means that the flow run has ended meanwhile and closed its client.
                 with suppress(LedgerUnavailable, RuntimeError):
                     self.log.refresh()
@@ -112,6 +122,9 @@ class Writer:
         while self._queue and size < MOST_GROUP_BYTES:
             group.append(self._queue.popleft())
             size += len(group[-1][0])
+        if self._queue:
+            self._wake.set()
+        futures = [future for _, future in group if future]
         try:
             stored = False
             while not stored:
@@ -120,8 +133,8 @@ class Writer:
                 stored = self.log.try_append([text for text, _ in group])
             self._confirmed_at = began
         except Exception as error:
-            for _, future in group:
+            for future in futures:
                 future.set_exception(error)
         else:
-            for _, future in group:
+            for future in futures:
                 future.set_result(None)

@@ -82,7 +82,7 @@ class AdfAdapter(Adapter):
         self._definition = found["properties"]
         declared = found["properties"].get("parameters") or {}
         self._types = {name: spec.get("type", "string").lower() for name, spec in declared.items()}
-        self._has_marker = self._types.pop(MARKER, None) == "string"
+        self.finds_by_key = self._has_marker = self._types.pop(MARKER, None) == "string"
         self.parameter_names = list(self._types)
         if (limit := found["properties"].get("concurrency")) and limit < concurrency:
             logger().warning(

@@ -43,7 +43,7 @@ class _Seen:
 
 class KubernetesAdapter(Adapter):
     kind = "kubernetes"
-    idempotent = True
+    idempotent = relays_output = True
 
     def __init__(
         self, program: Program, pod: Pod, shared: Parameters, credentials: str | None, start_timeout: float

@@ -34,7 +34,7 @@ KEPT_SECONDS = 30 * 24 * 3600
 
 class LocalAdapter(Adapter):
     kind = "local"
-    idempotent = True
+    idempotent = relays_output = True
 
     def __init__(self, program: Program, shared: Parameters) -> None:
         self._program, self._shared = program, shared

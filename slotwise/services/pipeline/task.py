@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.build.calls import timetable
 from slotwise.pipelines.build.run import flow_of
 from slotwise.pipelines.language.parameters import values_for
 from slotwise.pipelines.language.sources import load
 from slotwise.pipelines.runtime import subflow
 from slotwise.pipelines.runtime.context import current_pipeline_run
 from slotwise.pipelines.runtime.dated_runs import run_name
-from slotwise.pipelines.runtime.timetable import Timetable
 
 
 def run_pipeline(
@@ -27,9 +25,9 @@ def run_pipeline(
     [source] = load([Path(file).expanduser()], platform_file)
     given = values_for(source.pipeline.parameters, {**(param or {}), **(item or {})})
     with flow_of(source, platform_file) as flow:
-        time = current_pipeline_run().time
-        name = run_name(flow, given, Timetable(**timetable(source)), time)
-        runs = subflow.call(flow, name, given, time=time)
+        outer = current_pipeline_run()
+        name = run_name(flow, given, outer.settings.timetable, outer.time)
+        runs = subflow.call(flow, name, given, time=outer.time)
     return {run.item["task"]: run.output for run in runs if run.succeeded}
 
 

@@ -27,6 +27,8 @@ class StatementRequest:
     values: Parameters
     wants_result: bool
     in_transaction: bool
+    # Plain INSERTs to send in one go, beginning with `statement`.
+    inserts: Sequence[Statement] = ()
 
     def bound(self, style: str, numbers: bool = False) -> tuple[str, Any]:
         return bind(self.statement.text, self.statement.markers, self.values, style, numbers)
@@ -39,6 +41,8 @@ class Session:
     connection: Any = None
     request: StatementRequest | None = None
     lost: bool = False
+    # How many of the last request's `inserts` have been carried out.
+    inserted: int = 0
 
 
 class Handle(NamedTuple):
@@ -54,7 +58,13 @@ class Handle(NamedTuple):
     @classmethod
     def of(cls, attempt: Attempt, remote_id: str | None = None) -> "Handle":
         intent = attempt.parameters
-        return cls(remote_id or attempt.key, attempt.key, intent["session"], intent["repeatable"])
+        return cls(
+            remote_id or attempt.key,
+            attempt.key,
+            intent["session"],
+            intent["repeatable"],
+            intent.get("transaction", ""),
+        )
 
     @classmethod
     def parse(cls, run_id: str) -> "Handle":
@@ -158,10 +168,25 @@ class Engine(Adapter):
             session.lost = True
         if handle.repeatable:
             return Status(Phase.FAILED, "Lost", why)
+        if handle.detail and (status := self.transaction_status(handle.detail, why)):
+            return status
         raise write_outcome_unknown(why)
 
     def check_statements(self, statements: Sequence[Statement]) -> None:
         """Raise for a statement that this engine would not run as the script means it."""
+
+    def can_group_inserts(self, session: Session) -> bool:
+        """Whether `send` takes a request with `inserts`. Outside a transaction it opens one for them, and stops
+        before the first that fails."""
+        return False
+
+    def transaction_of(self, session: Session, request: StatementRequest) -> str:
+        """An id for the transaction that the write will commit, where the engine can later say how that ended."""
+        return ""
+
+    def transaction_status(self, transaction: str, why: str) -> Status | None:
+        """None where that cannot be told."""
+        return None
 
     def implied_settings(self, write: Statement, handle: Handle, since: Iterable[Statement]) -> str:
         """The SQL that does to a new session what a finished write did to its own. `since` have run after it."""

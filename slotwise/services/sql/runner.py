@@ -1,6 +1,7 @@
 """Taking one item through a script: each statement is one entry in the ledger, and one run on the loop.
 
-An item's entries are `ITEM-wN` for its Nth write, `ITEM-rDIGESTgN` for the Nth time that a read is run,
+An item's entries are `ITEM-wN` for its Nth write or a group that begins with it,
+ `ITEM-rDIGESTgN` for the Nth time that a read is run,
 and `ITEM-sRANDOM` for what lasts only as long as its session.
 """
 
@@ -10,10 +11,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
+from typing import Any
 
+from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.common.text import count as count_of
 from slotwise.runs.batch import Steps, retries_in_slot
 from slotwise.runs.ledger import AttemptRecord
 from slotwise.runs.loop import UNKNOWN, Loop
@@ -28,6 +32,8 @@ from slotwise.services.sql.spool import ResultSet, Spool
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 
 MOST_LOST_SESSIONS = 3
+# So many plain INSERTs in a row are sent as one group, with one transaction and one record.
+FEWEST_IN_A_GROUP, MOST_IN_A_GROUP = 10, 2000
 
 
 def statement_by_statement(options: RunOptions) -> Steps:
@@ -52,6 +58,8 @@ class ScriptRunner:
         self._failures = self._lost = 0
         self._began = datetime.now(UTC)
         self._inherited: set[str] = set()
+        # The record of each write that has finished, in order. The writes of a group share one.
+        self._finished_writes: list[AttemptRecord] = []
 
     def run(self) -> Run:
         try:
@@ -63,7 +71,7 @@ class ScriptRunner:
                 self._close(Session(session))
         if not run.succeeded:
             return run
-        records = filter(None, map(self._finished, self._steps))
+        records = {id(each): each for each in map(self._finished, self._steps) if each}.values()
         return replace(run, duration=sum((record.end or {})["seconds"] or 0 for record in records))
 
     def _settle_unfinished(self) -> Run | None:
@@ -76,7 +84,7 @@ class ScriptRunner:
                 self._loop.abandon(record)
             elif (run := self._loop.rejoin(record)) and not run.succeeded:
                 lost_read = intent["repeatable"] and run.state == UNKNOWN and not self._stop.is_set()
-                if not lost_read:
+                if not (lost_read or run.state == Phase.NOT_STARTED):
                     return self._placed(run, intent["place"])
             if intent["repeatable"] and not record.end:
                 self._ledger.ended(record, Phase.CANCELLED)
@@ -112,41 +120,90 @@ class ScriptRunner:
     def _in_new_session(self, steps: list[Step]) -> Run | None:
         """None asks for another session."""
         with self._session() as session:
-            for step in steps:
-                while not (run := self._execute(session, step)).succeeded:
-                    if run.state == UNKNOWN and self._engine.reattaches:
-                        # The statement may be running still, and a later process can ask its session.
-                        del self._engine.sessions[session.id]
-                    if not self._may_retry(run, session):
-                        return run
-                    if session.lost or (session.request and session.request.in_transaction):
-                        return None
+            position, alone = 0, -1
+            while position < len(steps):
+                group = self._inserts_from(session, steps, position) if position != alone else []
+                run = (
+                    self._execute_group(session, group) if group else self._execute(session, steps[position])
+                )
+                if run.succeeded:
+                    position += session.inserted if group else 1
+                    # A group that ends early may have met a statement that fails.
+                    alone = position if group and session.inserted < len(group) else -1
+                    continue
+                if run.state == UNKNOWN and self._engine.reattaches:
+                    # The statement may be running still, and a later process can ask its session.
+                    del self._engine.sessions[session.id]
+                if not self._may_retry(run, session):
+                    return run
+                if session.lost or group or (session.request and session.request.in_transaction):
+                    return None
             return run
 
-    def _execute(self, session: Session, step: Step) -> Run:
+    def _inserts_from(self, session: Session, steps: list[Step], position: int) -> list[Step]:
+        """The last statement is never in a group, because its result is the script's."""
+        following = map(steps.__getitem__, range(position, min(position + MOST_IN_A_GROUP, len(steps) - 1)))
+        scope = Scope.SESSION if steps[position].in_transaction else Scope.DATABASE
+        group = list(
+            takewhile(lambda step: step.statement.is_plain_insert and step.scope == scope, following)
+        )
+        return group if len(group) >= FEWEST_IN_A_GROUP and self._engine.can_group_inserts(session) else []
+
+    def _execute_group(self, session: Session, group: list[Step]) -> Run:
+        """Until its COMMIT a group is as safe to repeat as a read. The COMMIT is the write that the ledger keeps."""
+        first, statements = group[0], [step.statement for step in group]
+        session.inserted = 0
+        request = StatementRequest(first.statement, {}, False, first.in_transaction, statements)
+        run = self._send(session, request, f"{self._entry}-s{uuid.uuid4().hex[:16]}", {"repeatable": True})
+        if not run.succeeded:
+            return self._placed(run, statements[min(session.inserted, len(group) - 1)].place)
+        if not (done := group[: session.inserted]):
+            return run
+        logger().info("%s: %s", first.statement.place, count_of(len(done), "INSERT"))
+        if first.in_transaction:
+            return run
+        commit = StatementRequest(parse_script("COMMIT", "", self._engine.dialect)[0], {}, False, True)
+        intent = {"repeatable": False, "digest": digest([step.digest for step in done]), "writes": len(done)}
+        run = self._send(session, commit, self._name(first), {**intent, "place": first.statement.place})
+        return self._placed(run, first.statement.place)
+
+    def _send(self, session: Session, request: StatementRequest, entry: str, intent: dict[str, Any]) -> Run:
         if self._stop.is_set():
             return Run(Phase.CANCELLED.value)
         if self._loop.is_overdue(self._began):
-            return self._placed(Run(Phase.FAILED.value, error=self._loop.timed_out()), step.statement.place)
-        statement, entry, last = step.statement, self._name(step), step is self._steps[-1]
-        in_transaction = step.in_transaction or statement.effect == Effect.END
-        session.request = StatementRequest(statement, self._values, last, in_transaction)
-        intent = {
-            "place": statement.place,
-            "digest": step.digest,
-            "session": session.id,
-            "repeatable": step.scope != Scope.DATABASE,
-        }
-        logger().info("%s: %s", statement.place, statement.verb)
-        run = self._placed(self._loop.run(entry, intent, self._began), statement.place)
-        if not run.succeeded or not (record := self._ledger.latest(entry)):
-            return run
-        if step.scope == Scope.DATABASE and self._ledger.attempt(record).parameters["session"] != session.id:
+            return Run(Phase.FAILED.value, error=self._loop.timed_out())
+        session.request, intent = request, {"place": request.statement.place, "session": session.id, **intent}
+        if not intent["repeatable"] and (transaction := self._engine.transaction_of(session, request)):
+            intent["transaction"] = transaction
+        run = self._loop.run(entry, intent, self._began)
+        record = self._ledger.latest(entry)
+        sent_by = record and self._ledger.attempt(record).parameters["session"]
+        if run.succeeded and not intent["repeatable"] and sent_by != session.id:
             raise OutcomeUnknown(
-                f"{statement.place}: another run is carrying out this script, so this one stops."
+                f"{intent['place']}: another run is carrying out this script, so this one stops."
             )
+        return run
+
+    def _execute(self, session: Session, step: Step) -> Run:
+        statement, entry, last = step.statement, self._name(step), step is self._steps[-1]
+        request = StatementRequest(
+            statement, self._values, last, step.in_transaction or statement.effect == Effect.END
+        )
+        if not self._stop.is_set():
+            logger().info("%s: %s", statement.place, statement.verb)
+        intent = {"digest": step.digest, "repeatable": step.scope != Scope.DATABASE}
+        run = self._placed(self._send(session, request, entry, intent), statement.place)
+        if not (last and run.succeeded and (record := self._ledger.latest(entry))):
+            return run
         try:
-            return self._with_result(record) if last else run
+            if (
+                session.lost
+                and step.scope == Scope.DATABASE
+                and not Spool.of(str(record.run_id)).path.exists()
+            ):
+                # The write is known to have committed, though its connection dropped.
+                return self._without_result(record)
+            return self._with_result(record)
         except NotFound as error:
             session.lost = True
             return Run(Phase.FAILED.value, error=str(error))
@@ -224,12 +281,12 @@ class ScriptRunner:
 
     def _check_unchanged(self) -> None:
         """The writes that have finished must still be the script's first ones. All else may be edited."""
-        for number in count(1):
-            record = self._ledger.latest(f"{self._entry}-w{number}")
-            if not (record and record.succeeded):
-                return
-            intent = self._ledger.attempt(record).parameters
-            if number > len(self._writes) or self._writes[number - 1].digest != intent["digest"]:
+        finished, number = self._all_finished_writes(), 0
+        while number < len(finished):
+            intent = self._ledger.attempt(finished[number]).parameters
+            first, number = number, number + intent.get("writes", 1)
+            digests = [step.digest for step in self._writes[first:number]]
+            if intent["digest"] not in ([digest(digests)] if "writes" in intent else digests):
                 raise SlotwiseError(
                     f"{intent['place']}: the write that stood here has finished, and the script has since "
                     "been changed at or before it, so it cannot be resumed.",
@@ -239,7 +296,16 @@ class ScriptRunner:
     def _count_finished(self, among: int) -> int:
         return next((place for place in range(among, 0, -1) if self._finished(self._steps[place - 1])), 0)
 
+    def _all_finished_writes(self) -> list[AttemptRecord]:
+        found = self._finished_writes
+        while (record := self._ledger.latest(f"{self._entry}-w{len(found) + 1}")) and record.succeeded:
+            found += [record] * (record.intent or {})["parameters"].get("writes", 1)
+        return found
+
     def _finished(self, step: Step) -> AttemptRecord | None:
+        if step.scope == Scope.DATABASE:
+            number, finished = self._numbers[id(step)], self._all_finished_writes()
+            return finished[number - 1] if number <= len(finished) else None
         found = None
         for name in self._names(step):
             if not ((record := self._ledger.latest(name)) and record.succeeded):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -44,7 +45,7 @@ class Statement:
     def verb(self) -> str:
         return self.words[0].key
 
-    @property
+    @cached_property
     def keys(self) -> set[str]:
         return {word.key for word in self.words}
 
@@ -53,6 +54,16 @@ class Statement:
         return self.effect == Effect.READ and self.verb in QUERIES
 
     @property
+    def is_plain_insert(self) -> bool:
+        """Whether it only adds the rows that it spells out to a real table, as a dump's statements do."""
+        is_write = (
+            self.verb == "INSERT"
+            and self.effect == Effect.WRITE
+            and not (self.markers or self.session_object)
+        )
+        return is_write and "VALUES" in self.keys and not self.keys & {"SELECT", "RETURNING", ";"}
+
+    @cached_property
     def digest(self) -> str:
         """The same after a change of comments or layout."""
         origin = self.words[0].start

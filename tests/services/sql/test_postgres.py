@@ -46,16 +46,57 @@ def kill_while_held(held, script):
     return re.search(r"/runs/flow-run/([0-9a-f-]{36})", Path("log").read_text())[1]
 
 
-def test_a_write_that_outlived_a_kill_is_never_sent_again(held):
+def test_a_write_that_a_kill_cut_off_is_known_not_to_have_committed_and_is_sent_again(held):
     script = f"INSERT INTO t VALUES (1);\n{HELD_WRITE};\nINSERT INTO t VALUES (3)"
+    kill_while_held(held, script)
+    held.release()
+
+    result = held(script, "--resume")
+
+    assert result.returncode == 0, result.stderr
+    assert held.ask("SELECT n FROM t ORDER BY n") == [(1,), (2,), (3,)]
+
+
+def test_a_write_whose_commit_outlived_a_kill_is_never_sent_again(held):
+    held.release()
+    held.ask(
+        """CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM FROM gate; RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()"""
+    )
+    held.ask("BEGIN; LOCK gate")
+    script = "INSERT INTO t VALUES (1);\nINSERT INTO t VALUES (2)"
+    kill_while_held(held, script)
+    held.release()
+
+    result = held(script, "--resume")
+
+    assert result.returncode == 0, result.stderr
+    assert held.ask("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
+
+
+def test_a_call_that_outlived_a_kill_is_in_doubt_and_never_sent_again(held):
+    script = f"INSERT INTO t VALUES (1);\nDO $$ BEGIN {HELD_WRITE}; END $$;\nINSERT INTO t VALUES (3)"
     kill_while_held(held, script)
     held.release()
 
     result = held(script, "--resume", "--retries", 2)
 
-    assert result.returncode == 1
     assert "s.sql:2: Whether this write ran cannot be told" in result.stderr
     wait_until(lambda: held.ask("SELECT n FROM t ORDER BY n") == [(1,), (2,)], seconds=30)
+
+
+def test_a_kill_inside_a_group_of_inserts_loses_and_repeats_no_row(held):
+    held.release()
+    held.ask(
+        "CREATE FUNCTION gated(n int) RETURNS int LANGUAGE plpgsql AS 'BEGIN PERFORM FROM gate; RETURN n; END'"
+    )
+    held.ask("BEGIN; LOCK gate")
+    script = "".join(f"INSERT INTO t VALUES ({'gated(20)' if n == 20 else n});\n" for n in range(40))
+    kill_while_held(held, script)
+    held.release()
+
+    assert held(script, "--resume").returncode == 0
+    assert held.ask("SELECT n FROM t ORDER BY n") == [(n,) for n in range(40)]
 
 
 def test_cancel_reaches_what_a_kill_left_and_its_transaction_is_then_resumed_whole(held):
@@ -76,12 +117,12 @@ def test_a_read_goes_on_after_a_dropped_connection_with_its_settings(held):
         assert held.rows(script) == [("kept", 1)]
 
 
-def test_a_write_whose_connection_dropped_stops_the_script(held):
+def test_a_write_whose_connection_dropped_before_its_commit_is_sent_again(held):
     with dropping_the_connection(held):
-        result = held(HELD_WRITE, "--retries", 2)
+        result = held(HELD_WRITE)
 
-    assert "s.sql:1: Whether this write ran cannot be told" in result.stderr
-    assert held.ask("SELECT n FROM t") == []
+    assert result.returncode == 0, result.stderr
+    assert held.ask("SELECT n FROM t") == [(2,)]
 
 
 @pytest.mark.parametrize("statement", ["SELECT :n FROM gate", "INSERT INTO t SELECT :n FROM gate"])

@@ -12,9 +12,10 @@ from sqlglot import Dialect
 
 from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
-from slotwise.service import Unreachable
+from slotwise.service import Status, Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Handle, Session, StatementRequest
+from slotwise.services.sql.engines import postgres_transactions
 from slotwise.services.sql.engines.postgres_values import read_exactly
 from slotwise.services.sql.engines.threaded import ThreadedEngine
 from slotwise.services.sql.script import Statement
@@ -59,7 +60,12 @@ class SqlAlchemyEngine(ThreadedEngine):
         self._connect(SlotwiseError).close()
 
     def open(self, session: Session) -> None:
-        session.connection = self._connect(Unreachable)
+        connection = session.connection = self._connect(Unreachable)
+        if self._pool.driver in PSYCOPG and self.rolls_back_ddl:
+            with suppress(DBAPIError):
+                connection.info["has transaction ids"] = self._send(
+                    connection, postgres_transactions.CAN_ASK
+                )[0][0]
 
     @contextmanager
     def execute(self, session: Session, request: StatementRequest, key: str) -> Iterator[ResultSet]:
@@ -69,6 +75,7 @@ class SqlAlchemyEngine(ThreadedEngine):
         if statement.effect == Effect.BEGIN:
             connection.info["scripted transaction"] = True
         scripted = connection.info.get("scripted transaction", False)
+        has_own_transaction = connection.info.pop("own transaction", False)
         streams = statement.is_query and not scripted and connection.dialect.supports_server_side_cursors
         # PostgreSQL's drivers take a whole result into memory, except through a cursor in a transaction.
         wrapped = streams and self.dialect in ("postgres", "redshift")
@@ -90,6 +97,8 @@ class SqlAlchemyEngine(ThreadedEngine):
                 with connection.exec_driver_sql(sql, values, options) as result:
                     chunks = map(_plain, result.partitions(CHUNK_ROWS)) if result.returns_rows else ()
                     yield ResultSet(list(result.keys()) if result.returns_rows else (), chunks)
+            if has_own_transaction:
+                self._send(connection, "COMMIT")
             if statement.effect == Effect.END:
                 scripted = connection.info["scripted transaction"] = False
             if not scripted:
@@ -98,11 +107,49 @@ class SqlAlchemyEngine(ThreadedEngine):
         except Exception:
             if not scripted:
                 with suppress(SQLAlchemyError, NotImplementedError):
+                    if has_own_transaction and not connection.invalidated:
+                        self._send(connection, "ROLLBACK")
                     connection.rollback()
             raise
         finally:
             if wrapped and not connection.invalidated:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    def can_group_inserts(self, session: Session) -> bool:
+        return bool(session.connection.info.get("has transaction ids"))
+
+    def begin_group(self, session: Session) -> None:
+        # A deferred constraint must fail the statement that breaks it, as it does in autocommit.
+        self._send(session.connection, "BEGIN; SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT slotwise")
+
+    def insert(self, session: Session, statement: Statement, key: str, in_group: bool) -> None:
+        savepoint = "\n; RELEASE slotwise; SAVEPOINT slotwise" if in_group else ""
+        self._send(session.connection, f"/* {key} */ {statement.text}{savepoint}")
+
+    def undo_failed_insert(self, session: Session, earlier: Sequence[Statement]) -> None:
+        self._send(session.connection, "ROLLBACK TO slotwise" if earlier else "ROLLBACK")
+
+    def transaction_of(self, session: Session, request: StatementRequest) -> str:
+        connection, statement = session.connection, request.statement
+        if not connection.info.get("has transaction ids") or session.lost:
+            return ""
+        is_commit = statement.verb in ("COMMIT", "END")
+        if not is_commit and (request.in_transaction or not postgres_transactions.can_run_in_one(statement)):
+            return ""
+        try:
+            if not is_commit:
+                self._send(connection, "BEGIN")
+                connection.info["own transaction"] = True
+            return str(self._send(connection, postgres_transactions.CURRENT)[0][0])
+        except DBAPIError as error:
+            session.lost = error.connection_invalidated
+            # With the connection lost, the write is not sent. Otherwise it is sent, and fails for the same reason.
+            return ""
+
+    def transaction_status(self, transaction: str, why: str) -> Status | None:
+        with self._connect(Unreachable) as connection, suppress(DBAPIError):
+            return postgres_transactions.status(lambda sql: self._send(connection, sql), transaction, why)
+        return None
 
     def describe(self, error: Exception) -> tuple[str, bool]:
         if isinstance(error, DBAPIError):
@@ -124,17 +171,19 @@ class SqlAlchemyEngine(ThreadedEngine):
         elif self.dialect != "sqlite":
             raise SlotwiseError("On this engine only the process that sent a statement can cancel it.")
 
+    def _send(self, connection: Connection, sql: str) -> list[Any]:
+        """Through the driver itself, which for a short statement takes half of SQLAlchemy's time."""
+        with _cursor(connection) as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall()) if cursor.description else []
+
     def _copy(self, connection: Connection, sql: str, rows: str) -> None:
-        driver: Any = connection.connection.dbapi_connection
-        try:
-            with driver.cursor() as cursor:
-                if self._pool.driver == "psycopg2":
-                    cursor.copy_expert(sql, io.StringIO(rows, newline=""))
-                else:
-                    with cursor.copy(sql) as copy:
-                        copy.write(rows)
-        except driver.Error as error:
-            raise DBAPIError(None, None, error, connection_invalidated=bool(driver.closed)) from None
+        with _cursor(connection) as cursor:
+            if self._pool.driver == "psycopg2":
+                cursor.copy_expert(sql, io.StringIO(rows, newline=""))
+            else:
+                with cursor.copy(sql) as copy:
+                    copy.write(rows)
 
     def _connect(self, failure: type[SlotwiseError]) -> Connection:
         try:
@@ -150,6 +199,16 @@ class SqlAlchemyEngine(ThreadedEngine):
             if "AUTOCOMMIT" in connection.dialect.get_isolation_level_values(driver):
                 connection.execution_options(isolation_level="AUTOCOMMIT")
         return connection
+
+
+@contextmanager
+def _cursor(connection: Connection) -> Iterator[Any]:
+    driver: Any = connection.connection.dbapi_connection
+    try:
+        with driver.cursor() as cursor:
+            yield cursor
+    except driver.Error as error:
+        raise DBAPIError(None, None, error, connection_invalidated=bool(driver.closed)) from None
 
 
 def _keep_alive(dialect: object, record: object, arguments: object, options: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """The adapter for a DuckDB file."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from slotwise.service import Unreachable
 from slotwise.services.sql.effects import CHANGES, QUERIES, Effect
 from slotwise.services.sql.engine import Session, StatementRequest
 from slotwise.services.sql.engines.threaded import ThreadedEngine
+from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, ResultSet
 
 # A file that one thread is closing cannot be opened by another.
@@ -52,6 +53,20 @@ class DuckDBFile(ThreadedEngine):
         else:
             reader = _exact(result).to_arrow_reader(CHUNK_ROWS)
             yield ResultSet(names, chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]))
+
+    def can_group_inserts(self, session: Session) -> bool:
+        # With no savepoints, a failure means inserting the earlier rows again, and they would get other numbers.
+        return not session.connection.execute("FROM duckdb_sequences() LIMIT 1").fetchall()
+
+    def begin_group(self, session: Session) -> None:
+        session.connection.execute("BEGIN").fetchall()
+
+    def insert(self, session: Session, statement: Statement, key: str, in_group: bool) -> None:
+        session.connection.execute(statement.text).fetchall()
+
+    def undo_failed_insert(self, session: Session, earlier: Sequence[Statement]) -> None:
+        for text in ["ROLLBACK", *(["BEGIN"] if earlier else []), *(each.text for each in earlier)]:
+            session.connection.execute(text).fetchall()
 
     def is_write_conflict(self, error: Exception) -> bool:
         # Where other engines make a session wait for a lock, DuckDB fails its statement.

@@ -4,13 +4,17 @@ import threading
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from slotwise.service import Attempt, Phase, Status
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
+from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import Chunk, ResultSet, Spool
+
+# A group of INSERTs holds its locks until it commits, so it is cut short after this long.
+GROUP_SECONDS = 1.0
 
 
 @dataclass
@@ -35,6 +39,7 @@ class ThreadedEngine(Engine):
     def __init__(self, connection: str) -> None:
         super().__init__(connection)
         self._executions: dict[str, _Execution] = {}
+        self._last_of_session: dict[str, _Execution] = {}
 
     @abstractmethod
     def execute(
@@ -44,6 +49,16 @@ class ThreadedEngine(Engine):
 
     @abstractmethod
     def interrupt(self, session: Session) -> None: ...
+
+    def begin_group(self, session: Session) -> None:
+        raise NotImplementedError
+
+    def insert(self, session: Session, statement: Statement, key: str, in_group: bool) -> None:
+        raise NotImplementedError
+
+    def undo_failed_insert(self, session: Session, earlier: Sequence[Statement]) -> None:
+        """Leave the group's transaction open and holding just the earlier INSERTs. With none, end it."""
+        raise NotImplementedError
 
     def cancel_elsewhere(self, handle: Handle) -> None:
         """Cancel a statement that another process sent."""
@@ -58,7 +73,7 @@ class ThreadedEngine(Engine):
 
     def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
         handle = Handle.of(attempt)
-        execution = self._executions[handle.key] = _Execution(session)
+        execution = self._executions[handle.key] = self._last_of_session[session.id] = _Execution(session)
         arguments = (execution, request, handle, Spool.of(handle.run_id))
         threading.Thread(target=self._work, args=arguments, daemon=True).start()
         return handle
@@ -86,28 +101,30 @@ class ThreadedEngine(Engine):
 
     def close(self, session: Session) -> None:
         # Closing would wait for a statement that would not be interrupted.
-        if not any(
-            each.session is session and each.outcome is None for each in list(self._executions.values())
-        ):
+        if not (last := self._last_of_session.pop(session.id, None)) or last.outcome is not None:
             with suppress(Exception):
                 session.connection.close()
 
     def _work(self, execution: _Execution, request: StatementRequest, handle: Handle, spool: Spool) -> None:
         began, executed = time.monotonic(), False
         try:
-            with self.execute(execution.session, request, handle.key) as table:
-                executed = True
-                if handle.repeatable:
-                    table = ResultSet(table.columns, _until_cancelled(table.chunks, execution))
-                if request.wants_result:
-                    spool.save(table)
-                else:
-                    # A query's error may come with its last row.
-                    deque(table.chunks, maxlen=0)
+            if request.inserts:
+                self._insert_all(execution, request, handle.key)
+            else:
+                with self.execute(execution.session, request, handle.key) as table:
+                    executed = True
+                    if handle.repeatable:
+                        table = ResultSet(table.columns, _until_cancelled(table.chunks, execution))
+                    if request.wants_result:
+                        spool.save(table)
+                    else:
+                        # A query's error may come with its last row.
+                        deque(table.chunks, maxlen=0)
             execution.outcome = Status(Phase.SUCCEEDED, "Succeeded", seconds=time.monotonic() - began)
         except Exception as error:
             message, lost = self.describe(error)
-            if lost or (executed and not handle.repeatable):
+            # A write whose transaction has an id commits only after its result has been read.
+            if lost or (executed and not (handle.repeatable or handle.detail)):
                 execution.outcome = self.redacted(message)
             elif execution.cancelled:
                 execution.outcome = Status(Phase.CANCELLED, "Cancelled")
@@ -115,3 +132,23 @@ class ThreadedEngine(Engine):
                 execution.outcome = Status(Phase.NOT_STARTED, "write conflict", message)
             else:
                 execution.outcome = Status(Phase.FAILED, "Failed", message)
+
+    def _insert_all(self, execution: _Execution, request: StatementRequest, key: str) -> None:
+        session, in_group = execution.session, not request.in_transaction
+        until = time.monotonic() + GROUP_SECONDS
+        if in_group:
+            self.begin_group(session)
+        for statement in request.inserts:
+            if execution.cancelled:
+                raise InterruptedError
+            try:
+                self.insert(session, statement, key, in_group)
+            except Exception as error:
+                if not in_group or execution.cancelled or self.describe(error)[1]:
+                    raise
+                # The statement is then sent on its own, to fail as it would have without a group.
+                return self.undo_failed_insert(session, request.inserts[: session.inserted])
+            session.inserted += 1
+            if time.monotonic() > until:
+                break
+        return None
