@@ -27,6 +27,12 @@ deployments:
     entrypoint: slotwise.flows.adf_pipeline.adf_pipeline
     work_pool: *pool
   - name: on-demand
+    entrypoint: slotwise.flows.synapse_pipeline.synapse_pipeline
+    work_pool: *pool
+  - name: on-demand
+    entrypoint: slotwise.flows.fabric_job.fabric_job
+    work_pool: *pool
+  - name: on-demand
     entrypoint: slotwise.flows.databricks_job.databricks_job
     work_pool: *pool
   - name: on-demand

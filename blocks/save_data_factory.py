@@ -9,21 +9,16 @@ AZURE_AUTHORITY_HOST, AZURE_MANAGEMENT_URL                        only for a sov
 from prefect.blocks.core import Block
 
 from slotwise.blocks import DataFactory
-from slotwise.cli.save_block import optional, required, save_block
+from slotwise.cli.save_block import azure_sign_in, optional, required, save_block
 
 
 def build() -> Block:
-    secret = optional("AZURE_CLIENT_SECRET")
-    identity = required if secret else optional
     return DataFactory.model_validate(
         {
             "subscription_id": required("AZURE_SUBSCRIPTION_ID"),
             "resource_group": required("AZURE_RESOURCE_GROUP"),
             "factory_name": required("AZURE_FACTORY_NAME"),
-            "tenant_id": identity("AZURE_TENANT_ID"),
-            "client_id": identity("AZURE_CLIENT_ID"),
-            "client_secret": secret,
-            "authority": optional("AZURE_AUTHORITY_HOST"),
+            **azure_sign_in(),
             "management_url": optional("AZURE_MANAGEMENT_URL"),
         }
     )

@@ -1,10 +1,9 @@
-"""slotwise's block types, and loading any saved block. Imports no vendor's SDK."""
+"""slotwise's block types. Imports no vendor's SDK."""
 
 import re
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self
 
 from prefect.blocks.core import Block
-from prefect.exceptions import ObjectNotFound
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -15,10 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.errors import UsageError
 from slotwise.common.jdbc import block_fields
-
-B = TypeVar("B", bound=Block)
 
 _HTTP_PATH = re.compile(
     r"/?sql/(?:1\.0/(?:warehouses|endpoints)/(?P<warehouse>[\w-]+)"
@@ -50,6 +47,47 @@ class DataFactory(Block):
     management_url: str | None = Field(
         default=None, description="The Resource Manager URL of a sovereign cloud."
     )
+
+
+class AzureSignIn(BaseModel):
+    """The fields that say how to sign in to Azure, as a Data Factory block has them too."""
+
+    tenant_id: str | None = Field(default=None, description="The service principal's tenant.")
+    client_id: str | None = Field(
+        default=None, description="The service principal's id, or a user-assigned managed identity's."
+    )
+    client_secret: SecretStr | None = Field(
+        default=None, description="Leave empty to use Azure's default credential, such as a managed identity."
+    )
+    authority: str | None = Field(default=None, description="The sign-in URL of a sovereign cloud.")
+
+
+class SynapseWorkspace(AzureSignIn, Block):
+    """An Azure Synapse workspace, and the identity that runs its pipelines."""
+
+    _block_type_name = "Synapse Workspace"
+    _block_type_slug = "synapse-workspace"
+
+    endpoint: str = Field(description="Its development endpoint, such as https://NAME.dev.azuresynapse.net.")
+
+
+class FabricWorkspace(AzureSignIn, Block):
+    """A Microsoft Fabric workspace, and the identity that runs its pipelines and notebooks."""
+
+    _block_type_name = "Fabric Workspace"
+    _block_type_slug = "fabric-workspace"
+
+    workspace: str = Field(description="The workspace's name or id.")
+    api_url: str = Field(default="https://api.fabric.microsoft.com", description="Where Fabric's API is.")
+
+
+class KeyVault(AzureSignIn, Block):
+    """An Azure Key Vault. Name one of its secrets as keyvault://BLOCK/SECRET."""
+
+    _block_type_name = "Key Vault"
+    _block_type_slug = "key-vault"
+
+    vault_url: str = Field(description="Such as https://NAME.vault.azure.net.")
 
 
 class DatabricksSignIn(BaseModel):
@@ -156,31 +194,7 @@ class DatabricksSql(DatabricksSignIn, Block):
         return self
 
 
-class MissingBlock(SlotwiseError):
-    """No block of that type and name has been saved."""
-
-
 def split_address(url: str) -> tuple[str, str | None]:
     """The host of a Databricks URL as a browser shows it, and the workspace id in its `?o=` or `?w=`."""
     found = re.search(r"[?&][ow]=([\w-]+)", url)
     return re.split(r"[/?#]", re.sub(r"(?i)^https://", "", url.strip()))[0], found and found[1]
-
-
-def load_block(kind: type[B], name: str) -> B:
-    """Load the saved block `name`, which may be written with its type, as `SLUG/NAME`."""
-    slug = kind.get_block_type_slug()
-    name = name.removeprefix(f"{slug}/")
-    try:
-        return cast(B, kind.load(name, _sync=True))  # type: ignore[call-arg]
-    except (ValueError, RuntimeError) as error:
-        if isinstance(error.__cause__, ObjectNotFound):
-            raise MissingBlock(
-                f"There is no block {slug}/{name} on this Prefect server.",
-                "`prefect block ls` lists the saved blocks; the scripts in blocks/ save new ones.",
-            ) from None
-        invalid = error if isinstance(error, ValidationError) else error.__cause__
-        if not isinstance(invalid, ValidationError):
-            raise
-        # Pydantic's own text quotes the input, secrets included.
-        causes = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
-        raise SlotwiseError(f"The block {slug}/{name} is not valid: {causes}", "Save it again.") from None

@@ -56,6 +56,16 @@ def find(name: str) -> Service:
     )
 
 
+def vaults() -> dict[str, Service]:
+    """The service behind each scheme of a secret's reference."""
+    return {scheme: service for service in services().values() for scheme in service.vaults}
+
+
+def is_secret_reference(text: str) -> bool:
+    scheme, separator, _ = text.partition("://")
+    return bool(separator) and scheme in vaults()
+
+
 def has_command(service: Service) -> bool:
     """Whether the service has a command of its own, or options and something to run them with."""
     return bool(service.command or (service.options and (service.flow or service.adapter)))

@@ -49,6 +49,10 @@ class Service:
     command: str | None = None
     # For each type of block, a function that takes a block's TYPE/NAME and raises if the block does not work.
     doctor: Mapping[str, str] = field(default_factory=dict)
+    # For each SCHEME of a secret's reference SCHEME://BLOCK/PATH, a function of the block and path that reads it.
+    vaults: Mapping[str, str] = field(default_factory=dict)
+    # A function to use as the command `slotwise import NAME`.
+    importer: str | None = None
 
 
 class Busy(SlotwiseError):
@@ -116,6 +120,8 @@ class Output:
 
     value: Any
     activities: Mapping[str, Any]
+    # Each activity's `status` and `error`.
+    activity_runs: Mapping[str, Any] = field(default_factory=dict)
 
 
 def display_id(run_id: str) -> str:
@@ -149,6 +155,8 @@ class Adapter(ABC):
     outlives_process: bool = True
     # Whether the adapter logs what its runs print. Each item then keeps a task run, however many there are.
     relays_output: bool = False
+    # Whether `output` gives an Output, and can be asked about a run that failed too.
+    has_activities: bool = False
     # The names of the parameters that the target takes, once `check` has run. None allows any name.
     parameter_names: Collection[str] | None = None
 

@@ -12,6 +12,8 @@ items:
       - {apiGroups: [batch], resources: [jobs], verbs: [create, get, delete]}
       - {apiGroups: [""], resources: [pods, events], verbs: [list]}
       - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+      # Only for tasks whose secrets come from Key Vault or AWS Secrets Manager:
+      # - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding
     metadata: {name: slotwise}

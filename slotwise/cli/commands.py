@@ -8,6 +8,7 @@ from slotwise import registry
 # The commands that belong to no service: where each is, and its line in `slotwise --help`.
 OWN = {
     "pipeline": ("pipeline:pipeline", "Check, build, run and deploy pipelines written in YAML."),
+    "import": ("importing:importing", "Turn another tool's pipelines into slotwise's."),
     "runs": ("runs:runs", "List the recent runs, with the counts of their items."),
     "status": ("status:status", "Show where each task and item of a run stands, also after a kill."),
     "logs": ("logs:logs", "Print the log of a run, or of one task or item."),

@@ -25,6 +25,18 @@ def required(variable: str) -> str:
     raise UsageError(f"The environment variable {variable} is not set.", "Add --help to see them all.")
 
 
+def azure_sign_in() -> dict[str, str | None]:
+    """The fields that every Azure block has. Without a secret, Azure's default credential is used."""
+    secret = optional("AZURE_CLIENT_SECRET")
+    identity = required if secret else optional
+    return {
+        "tenant_id": identity("AZURE_TENANT_ID"),
+        "client_id": identity("AZURE_CLIENT_ID"),
+        "client_secret": secret,
+        "authority": optional("AZURE_AUTHORITY_HOST"),
+    }
+
+
 def save_block(build: Callable[[], "Block"], description: str | None, name: str = "default") -> NoReturn:
     """Be a script's main: save `build()` under the name on the command line, and print its TYPE/NAME."""
     parser = ArgumentParser(description=description, formatter_class=RawDescriptionHelpFormatter)

@@ -202,6 +202,20 @@ class _Environment(ImmutableSandboxedEnvironment):
         return self.undefined(value.why) if isinstance(value, Absent) else value
 
 
+def _pick(value: Any, *paths: str) -> Any:
+    """The mapping with only the fields on these paths, such as `firstRow.day`, as far as it has them."""
+    if not isinstance(value, Mapping) or "" in paths:
+        return _whole(value)
+    below: dict[str, list[str]] = {}
+    for first, _, rest in (path.partition(".") for path in paths):
+        below.setdefault(first.casefold(), []).append(rest)
+    return {
+        key: _pick(each, *below[name])
+        for key, each in value.items()
+        if (name := str(key).casefold()) in below
+    }
+
+
 def _format(value: Any, *arguments: Any, **named: Any) -> str:
     """A date takes a pattern of strftime. Text is itself a pattern of printf, as in jinja2."""
     if isinstance(value, str) and "%" in value:
@@ -222,6 +236,7 @@ _ENVIRONMENT.filters |= {
     "bool": truth,
     "string": lambda value: as_text(_whole(value)),
     "tojson": lambda value: json.dumps(plain(_whole(value)), ensure_ascii=False),
+    "pick": _pick,
     "from_json": lambda text: from_json(_whole(text)),
     "format": _format,
     "strftime": lambda value, pattern: dates.as_moment(_whole(value)).strftime(pattern),

@@ -75,6 +75,8 @@ class Scope:
     places: Mapping[str, str] = field(default_factory=dict)
     # For items that are listed or come from a file, `${{ item.FIELD }}` is always text.
     has_typed_items: bool = False
+    # Whether such typed items are plain values, each under the field BARE.
+    has_bare_items: bool = False
 
     def fill(self, value: Any, item: Mapping[str, Any] | None = None, keep_types: bool = False) -> Any:
         """Put values in the place of expressions, in one pass: what is put in is never evaluated again."""
@@ -94,7 +96,8 @@ class Scope:
         return _EXPRESSION.sub(replace, value) if isinstance(value, str) else value
 
     def evaluate(self, expression: str, item: Mapping[str, Any] | None = None) -> Any:
-        if item and (name := item_field(expression)) and name in item:
+        is_whole_item = self.has_typed_items and expression == "item"
+        if item and (name := item_field(expression)) and name in item and not is_whole_item:
             return item[name]
         root, _, name = expression.partition(".")
         if root == "parameters" and name in self.names[root]:
@@ -105,7 +108,7 @@ class Scope:
         if item is not None:
             # A container's item arrives laid over the parameters.
             is_bare = BARE in item and item.keys() <= {BARE, *self.names["parameters"]}
-            names["item"] = item[BARE] if is_bare else item
+            names["item"] = item[BARE] if (self.has_bare_items if self.has_typed_items else is_bare) else item
         try:
             return evaluate(expression, names)
         except SlotwiseError as error:

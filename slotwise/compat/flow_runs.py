@@ -9,6 +9,7 @@ from prefect import State
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
+from prefect.transactions import Transaction
 
 
 class CancelledByUser(Abort, KeyboardInterrupt):
@@ -25,6 +26,11 @@ def enclosing_contexts() -> list[FlowRunContext]:
         outer = context._token.old_value if context._token else None
         context = None if outer is Token.MISSING else outer
     return contexts
+
+
+def leave_transaction() -> None:
+    """Keep the tasks that this task starts out of its transaction, in which one's failure shows all as RolledBack."""
+    Transaction.__var__.set(None)  # type: ignore[arg-type]
 
 
 def is_started_by_a_worker(flow_run_id: UUID) -> bool:

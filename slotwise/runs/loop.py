@@ -263,16 +263,22 @@ class Loop:
         if not (run_id := record.run_id):
             return run
         run = replace(run, id=display_id(run_id), url=self.adapter.link(run_id))
-        if not run.succeeded or self.caller.outputs == Outputs.UNUSED:
+        is_read = (
+            run.state == Phase.FAILED
+            and self.adapter.has_activities
+            and self.caller.outputs == Outputs.REQUIRED
+        )
+        if not (run.succeeded or is_read) or self.caller.outputs == Outputs.UNUSED:
             return run
         try:
             output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
         except SlotwiseError as error:
-            return replace(
-                run, state=UNKNOWN, error=f"It succeeded, but its output could not be read: {error}"
-            )
+            what = "It succeeded" if run.succeeded else run.error
+            return replace(run, state=UNKNOWN, error=f"{what}, but its output could not be read: {error}")
         if isinstance(output, Output):
-            return replace(run, output=output.value, activities=output.activities)
+            return replace(
+                run, output=output.value, activities=output.activities, activity_runs=output.activity_runs
+            )
         return replace(run, output=output)
 
     @staticmethod

@@ -19,6 +19,7 @@ class Run:
     output: Any = None
     item: Mapping[str, Any] = field(default_factory=dict)
     activities: Mapping[str, Any] = field(default_factory=dict)
+    activity_runs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def succeeded(self) -> bool:

@@ -1,11 +1,17 @@
 """Each test fails by name when an upgrade of Prefect changes what slotwise assumes of its engine."""
 
 import pytest
-from prefect import flow, get_client
+from prefect import flow, get_client, task
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
+from prefect.transactions import get_transaction
 
-from slotwise.compat.flow_runs import CancelledByUser, enclosing_contexts, has_generated_name
+from slotwise.compat.flow_runs import (
+    CancelledByUser,
+    enclosing_contexts,
+    has_generated_name,
+    leave_transaction,
+)
 
 
 def test_a_flow_runs_context_leads_to_the_one_around_it(server):
@@ -40,3 +46,15 @@ def test_prefects_random_names_are_told_from_chosen_ones(server):
         generated = [has_generated_name(client.create_flow_run(nothing, name)) for name in names]
 
     assert generated == [*[True] * 20, False, False]
+
+
+def test_a_task_that_has_left_its_transaction_is_not_rolled_back_by_an_inner_failure(server):
+    @task
+    def outer():
+        leave_transaction()
+        task(lambda: 1 / 0)(return_state=True)
+        return get_transaction()
+
+    state = flow(lambda: [outer(return_state=True)])()[0]
+
+    assert (state.name, state.result()) == ("Completed", None)

@@ -30,7 +30,41 @@ def stamp(seconds):
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}1Z"
 
 
-class Factory(Cloud):
+class Azure(Cloud):
+    """Microsoft Entra's sign-in for a service principal, which every Azure stand-in serves too."""
+
+    def __init__(self):
+        super().__init__()
+        self.secret, self.token_seconds, self.scopes = SECRET, 3600, set()
+
+    @property
+    def sign_in(self):
+        return {"tenant_id": "tenant", "client_id": "client", "client_secret": SECRET, "authority": self.url}
+
+    def error(self, status, code, message, headers=None):
+        return Reply(status, {"error": {"code": code, "message": message}}, headers)
+
+    @route("GET", "/tenant/v2.0/.well-known/openid-configuration", "discovery", public=True)
+    def discovery(self, request):
+        base = f"{self.url}/tenant"
+        return {
+            "issuer": f"{base}/v2.0",
+            "authorization_endpoint": f"{base}/oauth2/v2.0/authorize",
+            "token_endpoint": f"{base}/oauth2/v2.0/token",
+        }
+
+    @route("POST", "/tenant/oauth2/v2.0/token", "token", public=True)
+    def token(self, request):
+        if parse_qs(request.data.decode()).get("client_secret") != [self.secret]:
+            raise Reply(
+                401, {"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret."}
+            )
+        self.scopes.update(parse_qs(request.data.decode())["scope"])
+        self.tokens.add(token := uuid.uuid4().hex)
+        return {"access_token": token, "token_type": "Bearer", "expires_in": self.token_seconds}
+
+
+class Factory(Azure):
     def __init__(self):
         super().__init__()
         self.pipelines = {
@@ -46,7 +80,6 @@ class Factory(Cloud):
         }
         # Seconds before a new run is listed.
         self.lag = 0.0
-        self.token_seconds = 3600
         # How many of the next runs fail at once, as when the pipeline's queue is full.
         self.turn_away = 0
         self.lists_parameters = True
@@ -63,32 +96,8 @@ class Factory(Cloud):
     def save_block(self, name, **fields):
         from slotwise.blocks import DataFactory
 
-        settings = {"tenant_id": "tenant", "client_id": "client", "client_secret": SECRET, **fields}
         place = {"subscription_id": "sub", "resource_group": "group", "factory_name": name}
-        DataFactory(**place, authority=self.url, management_url=self.url, **settings).save(
-            name, overwrite=True
-        )
-
-    def error(self, status, code, message, headers=None):
-        return Reply(status, {"error": {"code": code, "message": message}}, headers)
-
-    @route("GET", "/tenant/v2.0/.well-known/openid-configuration", "discovery", public=True)
-    def discovery(self, request):
-        base = f"{self.url}/tenant"
-        return {
-            "issuer": f"{base}/v2.0",
-            "authorization_endpoint": f"{base}/oauth2/v2.0/authorize",
-            "token_endpoint": f"{base}/oauth2/v2.0/token",
-        }
-
-    @route("POST", "/tenant/oauth2/v2.0/token", "token", public=True)
-    def token(self, request):
-        if parse_qs(request.data.decode()).get("client_secret") != [SECRET]:
-            raise Reply(
-                401, {"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret."}
-            )
-        self.tokens.add(token := uuid.uuid4().hex)
-        return {"access_token": token, "token_type": "Bearer", "expires_in": self.token_seconds}
+        DataFactory(**place, management_url=self.url, **(self.sign_in | fields)).save(name, overwrite=True)
 
     @route("GET", FACTORY + "/pipelines", "definition")
     def list_pipelines(self, request):

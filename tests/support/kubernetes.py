@@ -194,8 +194,16 @@ class Namespace(Cloud):
     def delete(self, request, path):
         self._forward("DELETE", request, path)
 
+    @route("POST", f"({CORE}/secrets)", "secret")
+    def create_secret(self, request, path):
+        self._forward("POST", request, path)
+
+    @route("PATCH", f"({CORE}/secrets/[^/]+)", "secret")
+    def patch_secret(self, request, path):
+        self._forward("PATCH", request, path)
+
     def _forward(self, method, request, path):
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": request.headers.get("Content-Type", "application/json")}
         reply = self.api.request(method, path, params=request.query, content=request.data, headers=headers)
         raise Reply(reply.status_code, reply.content)
 

@@ -79,7 +79,7 @@ def settings(source: PipelineFile) -> dict[str, Any]:
 
 def timetable(source: PipelineFile) -> dict[str, str]:
     schedule = source.pipeline.schedule
-    own = given(dict(schedule)) if schedule else {}
+    own = given({**dict(schedule), "paused": None}) if schedule else {}
     return {**own, "timezone": own.get("timezone") or source.platform.defaults.timezone}
 
 

@@ -187,7 +187,9 @@ def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: Deployme
             kept["work_queue_name"] = found.work_queue_name
     kept["tags"] = sorted({TAG, *kept["tags"], *tags(wanted.source)})
     kept["concurrency_limit"] = wanted.source.pipeline.max_active_runs or kept["concurrency_limit"]
-    active = not (found and found.schedules) or any(each.active for each in found.schedules)
+    active = not (wanted.source.pipeline.schedule and wanted.source.pipeline.schedule.paused)
+    if found and found.schedules:
+        active = any(each.active for each in found.schedules)
     schedules = [DeploymentScheduleCreate(schedule=each, active=active) for each in wanted.schedules]
     flow = client.create_flow_from_name(wanted.name)
     return client.create_deployment(flow, wanted.name, schedules=schedules, **wanted.fields, **kept)

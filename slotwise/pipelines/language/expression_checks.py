@@ -13,7 +13,7 @@ from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.pipelines.language.validation import spelt
 
 RUN_FIELDS = ("date", "time", "previous", "next", "id")
-TASK_FIELDS = ("output", "activities", "state", "error")
+TASK_FIELDS = ("output", "activities", "activity_runs", "state", "error")
 NAMES = ("parameters", "tasks", "run", "vars", "item")
 KEEP_AS_TEXT = "To keep the text ${{ as it is, write $${{."
 

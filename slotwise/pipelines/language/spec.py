@@ -86,6 +86,9 @@ class Schedule(Model):
     timezone: v.Zone | None = Field(default=None, description="Default: the platform's, or UTC.")
     start: v.Moment | None = Field(default=None, description="The first date that gets a run.")
     end: v.Moment | None = Field(default=None, description="The last date that gets a run.")
+    paused: bool = Field(
+        default=False, description="Deploy it switched off, until someone switches it on in the UI."
+    )
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -15,19 +15,19 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.references import Scope, references, sole_expression, uses
 from slotwise.common.values import Absent, as_text
+from slotwise.compat.flow_runs import leave_transaction
 from slotwise.pipelines.runtime.alerts import Alerts
 from slotwise.pipelines.runtime.context import PipelineRun, Result, as_stored
 from slotwise.pipelines.runtime.past import PreviousRuns
 from slotwise.pipelines.runtime.plain_work import RETRY_SECONDS, not_stored
 from slotwise.pipelines.runtime.settings import Rules
-from slotwise.pipelines.runtime.work import Options
+from slotwise.pipelines.runtime.work import DATA, Options, result_of
 from slotwise.runs.caller import Caller, Outputs, called_by, caller
 from slotwise.runs.identity import in_task
-from slotwise.runs.results import Run
+from slotwise.runs.results import Run, RunsFailed
 from slotwise.slots.task_runs import named_task
 
 SUCCEEDED, FAILED, SKIPPED = "Succeeded", "Failed", "Skipped"
-_DATA = ("output", "activities")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Execution:
         # The fields of each task that some expression reads. Only these are stored.
         self._read: dict[str, set[str]] = {task.name: set() for task in tasks}
         for path in references([run.settings.alerts, *(task.texts for task in tasks)]):
-            if path[0] == "tasks" and path[2] in _DATA:
+            if path[0] == "tasks" and path[2] in DATA:
                 self._read[path[1]].add(path[2])
         for fields in self._read.values() if self._outer.outputs == Outputs.REQUIRED else ():
             fields.add("output")
@@ -119,6 +119,7 @@ class Execution:
 
     def _body(self, task: GraphTask) -> Callable[[], State[Any] | None]:
         def body() -> State[Any] | None:
+            leave_transaction()
             began, alerts = time.monotonic(), Alerts(self._run, task.rules.alerts, task.name)
             try:
                 end = self._kept(task) or self._held_back(task) or self._work(task, alerts)
@@ -131,9 +132,10 @@ class Execution:
                     seconds,
                     text,
                 )
+                end.result = self._activities_of_failed(task, error)
                 if end.passed:
                     # Later tasks go by this outcome, so a retry of the run must keep it.
-                    self._run.record_done(self._run.current_name(task.name), seconds, None, error=text)
+                    self._run.record_done(self._run.current_name(task.name), seconds, end.result, error=text)
                 self._end(task, end)
                 if not is_stopped:
                     alerts.failed(text)
@@ -144,6 +146,13 @@ class Execution:
             return Completed(name=SKIPPED) if end.state == SKIPPED else None
 
         return body
+
+    def _activities_of_failed(self, task: GraphTask, error: Exception) -> Result | None:
+        """A task that handles a failure may read what the activities before it gave."""
+        fields, runs = self._read[task.name] - {"output"}, error.runs if isinstance(error, RunsFailed) else ()
+        if not (fields and runs) or any(run.state not in (SUCCEEDED, FAILED) for run in runs):
+            return None
+        return as_stored(result_of(runs, fields, has_items="items" in task.options))
 
     def _end(self, task: GraphTask, end: End) -> None:
         self._ends[task.name] = end
@@ -183,7 +192,7 @@ class Execution:
         run.report(task.name, "Running")
         alerts.started()
         scope, began = self._scope(task, task.texts), time.monotonic()
-        own = {name for name in _DATA if uses([rules.expect, rules.alerts], name)}
+        own = {name for name in DATA if uses([rules.expect, rules.alerts], name)}
         needed, settings = (
             own | self._read[task.name],
             self._caller(task, alerts, bool(own | self._read[task.name])),
@@ -246,16 +255,16 @@ class Execution:
 
     def _field(self, name: str, field: str) -> Any:
         end = self._ends[name]
-        if field not in _DATA:
+        if field not in DATA:
             # A task that a failure kept from running is told apart from one that was skipped on purpose.
             return end.error if field == "error" else "UpstreamFailed" if end == End() else end.state
-        if end.state != SUCCEEDED:
+        if end.state != SUCCEEDED and field not in (self._result(name) or {}):
             return Absent(f"the task {name} has no {field}, because its state is {end.state}")
         if field not in (result := self._result(name) or {}):
             raise not_stored(name)
         return result[field]
 
     def _result(self, name: str) -> Result | None:
-        if (end := self._ends[name]).result is None and end.state == SUCCEEDED:
+        if (end := self._ends[name]).result is None and end.state in (SUCCEEDED, FAILED):
             end.result = self._run.stored_result(self._run.current_name(name))
         return end.result

@@ -182,7 +182,8 @@ def _filled(options: Options, item: Item | None, scope: Scope) -> Options:
 
     def filled(key: str, value: Any) -> Any:
         if key == "item" and item:
-            return item.values[BARE] if item.values.keys() == {BARE} else item.values
+            is_bare = scope.has_bare_items if scope.has_typed_items else item.values.keys() == {BARE}
+            return item.values[BARE] if is_bare else item.values
         if isinstance(value, list) and len(value) == 1 and sole_expression(value[0]):
             return whole if isinstance(whole := fill(value[0], True), list) else fill(value)
         return fill(value, key == "param")

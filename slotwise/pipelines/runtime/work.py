@@ -1,6 +1,6 @@
 """The work of a task whose flow takes items: filling in its expressions, and calling that flow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,9 @@ from slotwise.runs.results import Run
 from slotwise.runs.work import TaskItems
 
 Options = dict[str, Any]
+
+# The fields of a task that hold data.
+DATA = ("output", "activities", "activity_runs")
 
 
 def container(name: str, flow: Any, options: Options, scope: Scope) -> Result:
@@ -64,8 +67,9 @@ def items_of(for_each: Any, scope: Scope) -> tuple[list[Item] | None, Scope]:
         )
         remedy = "If it is JSON, add the filter from_json." if isinstance(found, str) else fields
         raise scope.failure(expression, f"for_each needs a list, and this gives {found!r:.100}.", remedy)
-    items = load_items([each if isinstance(each, Mapping) else {BARE: each} for each in found])
-    return items, replace(scope, has_typed_items=True)
+    is_bare = not all(isinstance(each, Mapping) for each in found)
+    items = load_items([{BARE: each} for each in found] if is_bare else found)
+    return items, replace(scope, has_typed_items=True, has_bare_items=is_bare)
 
 
 def filled_for(item: Item, options: Any, scope: Scope, keep_types: bool = False) -> Any:
@@ -81,9 +85,12 @@ def _as_given(items: list[Item] | None) -> TaskItems | None:
 
 def _result(returned: Any, items: list[Item] | None) -> Result:
     runs: Sequence[Run] = getattr(returned, "runs", returned)
-    outputs, activities = [run.output for run in runs], [run.activities for run in runs]
     if caller().outputs == Outputs.REQUIRED:
-        check_rows(outputs)
-    if items is None:
-        return {"output": outputs[0], "activities": activities[0]}
-    return {"output": outputs, "activities": activities}
+        check_rows(run.output for run in runs)
+    return result_of(runs, DATA, has_items=items is not None)
+
+
+def result_of(runs: Sequence[Run], fields: Iterable[str], has_items: bool) -> Result:
+    return {
+        name: [getattr(run, name) for run in runs] if has_items else getattr(runs[0], name) for name in fields
+    }

@@ -1,12 +1,14 @@
-"""A Data Factory's client, which sends each request once and raises the loop's errors."""
+"""A Data Factory's calls through Microsoft's SDK, which sends each request once and raises the loop's errors."""
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import requests
+from azure.core import MatchConditions
 from azure.core.exceptions import (
     AzureError,
     ClientAuthenticationError,
@@ -20,27 +22,105 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import never_sent, rejected
 from slotwise.compat.azure_errors import mentions_full_queue
 from slotwise.runs.options import MOST_SLOTS
+from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
-from slotwise.services.azure.sign_in import credential, sign_in_error
+from slotwise.services.azure.sign_in import HTTP, credential, sign_in_error
 
 NETWORK = "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
 ROLE = "Give the identity the Data Factory Contributor role on the factory."
-# The SDK would resend createRun after a 5xx, and so start a second run. The loop does all retrying.
-HTTP: dict[str, Any] = {"retry_total": 0, "connection_timeout": 15, "read_timeout": 60}
+
+
+STUDIOS = {"usgovcloudapi.net": "adf.azure.us", "chinacloudapi.cn": "adf.azure.cn"}
+
+# The SDK's models are also mappings under the API's own names. Reading them so avoids their slow parsing.
+Json = Mapping[str, Any]
 
 
 class FactoryClient:
-    """Use as `with factory.client() as client:`, around every call."""
-
     def __init__(self, block: DataFactory) -> None:
-        self._block = block
+        self._block, self.name, self._place = (
+            block,
+            block.factory_name,
+            (block.resource_group, block.factory_name),
+        )
         self._session = requests.Session()
         self._session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=MOST_SLOTS))
         self._client: DataFactoryManagementClient | None = None
         self._lock = threading.Lock()
 
+    def pipeline(self, name: str) -> tuple[Json, str | None]:
+        dates = []
+        with self.client() as client:
+            found: Any = client.pipelines.get(
+                *self._place,
+                name,
+                raw_response_hook=lambda reply: dates.append(reply.http_response.headers.get("Date")),
+            )
+        return found, dates[-1]
+
+    def pipelines(self) -> Iterator[Json]:
+        with self.client() as client:
+            yield from client.pipelines.list_by_factory(*self._place)
+
+    def triggers(self) -> Iterator[Json]:
+        with self.client() as client:
+            yield from client.triggers.list_by_factory(*self._place)
+
+    def factory(self) -> Json:
+        with self.client() as client:
+            return client.factories.get(*self._place) or {}
+
+    def save_pipeline(self, name: str, properties: Json, etag: str | None) -> None:
+        """With an `etag`, the pipeline must be unchanged since it was read."""
+        condition: dict[str, Any] = (
+            {"etag": etag, "match_condition": MatchConditions.IfNotModified} if etag else {}
+        )
+        body: Any = {"properties": properties}
+        with self.client() as client:
+            client.pipelines.create_or_update(*self._place, name, body, **condition)
+
+    def create_run(self, pipeline: str, parameters: Mapping[str, Any], request_id: str) -> str | None:
+        with self.client() as client:
+            # An empty map would go out as text/plain.
+            return client.pipelines.create_run(
+                *self._place, pipeline, parameters=dict(parameters) or None, request_id=request_id
+            ).run_id
+
+    def run(self, run_id: str) -> Json:
+        with self.client() as client:
+            return client.pipeline_runs.get(*self._place, run_id)
+
+    def cancel(self, run_id: str) -> None:
+        with self.client() as client:
+            client.pipeline_runs.cancel(*self._place, run_id, is_recursive=True)
+
+    def query_runs(self, body: Any) -> Json:
+        with self.client() as client:
+            return client.pipeline_runs.query_by_factory(*self._place, body)
+
+    def query_activities(self, pipeline: str, run_id: str, body: Any) -> Json:
+        with self.client() as client:
+            return client.activity_runs.query_by_pipeline_run(*self._place, run_id, body)
+
+    def link(self, run_id: str) -> str:
+        block = self._block
+        factory = (
+            f"/subscriptions/{block.subscription_id}/resourceGroups/{block.resource_group}"
+            f"/providers/Microsoft.DataFactory/factories/{block.factory_name}"
+        )
+        studio = next(
+            (host for end, host in STUDIOS.items() if end in str(block.management_url)), "adf.azure.com"
+        )
+        return f"https://{studio}/en/monitoring/pipelineruns/{quote(run_id)}?factory={quote(factory)}"
+
     @contextmanager
     def client(self) -> Iterator[DataFactoryManagementClient]:
+        """The SDK's client, for the length of one call."""
+        with surviving_rotation(self._block, lambda: None), self._translating() as client:
+            yield client
+
+    @contextmanager
+    def _translating(self) -> Iterator[DataFactoryManagementClient]:
         with self._lock:
             client = self._client = self._client or self._build()
         try:

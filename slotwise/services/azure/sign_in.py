@@ -11,6 +11,8 @@ from slotwise.compat.azure_errors import is_wrong_identity
 from slotwise.service import Unreachable
 
 REMEDY = "Check the block's tenant, client id and secret."
+# Azure's SDKs would resend a start after a 5xx, and so make a second run. The loop does all retrying.
+HTTP: dict[str, Any] = {"retry_total": 0, "connection_timeout": 15, "read_timeout": 60}
 
 
 def credential(

@@ -10,6 +10,7 @@ from pydantic import Field
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.references import Scope
 from slotwise.common.values import as_text, from_json
+from slotwise.registry import is_secret_reference
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9._-]+")
@@ -34,6 +35,10 @@ Checkout = Annotated[
 ]
 
 
+def names_a_secret(text: str) -> bool:
+    return bool(SECRET.fullmatch(text)) or is_secret_reference(text)
+
+
 def read_output(data: bytes | str) -> Any:
     try:
         return from_json(data) if data.strip() else None
@@ -56,7 +61,7 @@ class Program:
                     f"{name!r} cannot name an environment variable.", "Use letters, digits and _."
                 )
         for name, reference in self.secrets.items():
-            if not SECRET.fullmatch(reference):
+            if not names_a_secret(reference):
                 # The text is not shown: it may be the secret itself.
                 raise UsageError(f"The secret {name} must be a reference.", "Write it as SECRET/KEY.")
         if self.checkout:

@@ -8,14 +8,17 @@ from pydantic import AfterValidator, Field
 
 from slotwise.pipelines.language.problems import Invalid
 from slotwise.pipelines.language.values import Model, Word, matching
-from slotwise.services.containers.program import GIT_LOGIN, NO_LOGIN, SECRET, VARIABLE
+from slotwise.services.containers.program import GIT_LOGIN, NO_LOGIN, VARIABLE, names_a_secret
 from slotwise.services.containers.resources import resources
 
 
 def _secret(text: str) -> str:
-    if not SECRET.fullmatch(text):
+    if not names_a_secret(text):
         # The text is not shown: it may be the secret itself.
-        raise Invalid("this must be a reference to a secret", "Write SECRET/KEY, such as warehouse/password.")
+        raise Invalid(
+            "this must be a reference to a secret",
+            "Write SECRET/KEY, such as warehouse/password, or keyvault://BLOCK/NAME.",
+        )
     return text
 
 

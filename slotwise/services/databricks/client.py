@@ -16,6 +16,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected, never_sent, rejected
 from slotwise.compat.databricks_errors import is_cluster_not_ready, is_missing, is_token_refused
 from slotwise.runs.options import MOST_SLOTS
+from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.databricks.sign_in import SignIn, read_settings
 
@@ -34,7 +35,7 @@ class Workspace:
     """Use as `with workspace.client() as client:`, around every call and every walk through a listing."""
 
     def __init__(self, block: DatabricksSignIn) -> None:
-        self._settings = read_settings(block)
+        self._block, self._settings = block, read_settings(block)
         self.host, self._id = self._settings["host"], self._settings.get("workspace_id")
         self.name = f"{self.host}?o={self._id}" if self._id else self.host
         self._client: WorkspaceClient | None = None
@@ -43,7 +44,8 @@ class Workspace:
     @contextmanager
     def client(self) -> Iterator[WorkspaceClient]:
         try:
-            yield self._connected()
+            with surviving_rotation(self._block, self._sign_in_anew):
+                yield self._connected()
         except requests.RequestException as error:
             # The transport has translated all others, so this is a page that is not JSON, or endless redirects.
             raise ReplyLost(f"{self.host} did not answer as a workspace does: {error}", NETWORK) from None
@@ -59,6 +61,9 @@ class Workspace:
         """The URL of a page in the workspace's UI."""
         query |= {"o": self._id} if self._id else {}
         return f"https://{self.host}{path}?{urlencode(query)}".removesuffix("?")
+
+    def _sign_in_anew(self) -> None:
+        self._settings, self._client = read_settings(self._block), None
 
     def _connected(self) -> WorkspaceClient:
         # Building a client already calls the workspace, so it waits until the first request.

@@ -17,10 +17,11 @@ from databricks.sdk.credentials_provider import CredentialsStrategy, DefaultCred
 from databricks.sdk.environments import ARM_DATABRICKS_RESOURCE_ID
 from pydantic import SecretStr
 
-from slotwise.blocks import DatabricksSignIn, DatabricksWorkspace, MissingBlock, load_block, split_address
+from slotwise.blocks import DatabricksSignIn, DatabricksWorkspace, split_address
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.files import file_error, read_text
 from slotwise.compat.databricks_errors import is_unconfigured, is_wrong_identity
+from slotwise.secrets import MissingBlock, load_block
 from slotwise.service import Unreachable
 
 Headers = dict[str, str]

@@ -8,7 +8,9 @@ from typing import Any
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import duration
+from slotwise.registry import is_secret_reference
 from slotwise.runs.caller import Outputs, caller
+from slotwise.secrets import resolve
 from slotwise.service import (
     Adapter,
     Attempt,
@@ -21,9 +23,10 @@ from slotwise.service import (
     Status,
 )
 from slotwise.services.containers.program import OUTPUT, Program, read_output
+from slotwise.services.containers.secrets import RunSecrets
 from slotwise.services.kubernetes import pods
 from slotwise.services.kubernetes.client import Exists, Json, KubernetesApi
-from slotwise.services.kubernetes.manifest import MOST_OUTPUT_BYTES, Pod, manifest
+from slotwise.services.kubernetes.manifest import MOST_OUTPUT_BYTES, Pod, manifest, secret_manifest
 from slotwise.services.kubernetes.podlog import PodLog
 
 
@@ -58,18 +61,37 @@ class KubernetesAdapter(Adapter):
         # Resources are left out: a retry with more memory is the same work.
         self.target = f"{pod.image} in namespace {pod.namespace} ({digest(program.as_json())[:8]})"
         self._seen: dict[str, _Seen] = {}
+        in_vaults = {name: each for name, each in program.secrets.items() if is_secret_reference(each)}
+        self._from_vaults = RunSecrets(in_vaults, resolve)
 
     def check(self, concurrency: int) -> None:
         self._cluster.pods(limit=1)
+        self._from_vaults.current()
 
     def prepare(self, parameters: Parameters) -> Parameters:
         return self._program.for_run(self._shared, parameters, caller().scope)
 
     def start(self, attempt: Attempt) -> str:
-        with suppress(Exists):
-            self._cluster.create_job(
-                manifest(attempt.key, self._pod, attempt.parameters, self._program.secrets)
-            )
+        name, values = attempt.key, self._from_vaults.current()
+        # A value from a vault reaches the pod through a Secret of the Job's own, so the manifest does not hold it.
+        secrets = {**self._program.secrets, **{variable: f"{name}/{variable}" for variable in values}}
+        if values:
+            with suppress(Exists):
+                self._cluster.create_secret(secret_manifest(name, values))
+        try:
+            job = self._cluster.create_job(manifest(name, self._pod, attempt.parameters, secrets))
+        except Exists:
+            job = self._cluster.job(name) if values else {}
+        except SlotwiseError as error:
+            if values and not isinstance(error, Busy | ReplyLost):
+                self._cluster.delete_secret(name)
+            raise
+        if values:
+            try:
+                self._cluster.set_owner_of_secret(name, job)
+            except SlotwiseError as error:
+                # The Job exists by now, so this is no refusal of the start.
+                raise ReplyLost(error.message, error.remedy) from None
         self._seen[attempt.key] = _Seen(exists=True)
         return attempt.key
 
@@ -198,7 +220,7 @@ class KubernetesAdapter(Adapter):
 
     def _log(self, seen: _Seen, pod: Json) -> PodLog:
         if seen.log is None or seen.log.pod != pod["metadata"]["name"]:
-            seen.log = PodLog(self._cluster, pod["metadata"]["name"])
+            seen.log = PodLog(self._cluster, pod["metadata"]["name"], self._from_vaults.seen)
         return seen.log
 
     def _forget(self, name: str) -> _Seen:

@@ -10,8 +10,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
+from slotwise.secrets import load_block
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.kubernetes.manifest import KEPT_SECONDS
 
@@ -28,6 +28,7 @@ Json = dict[str, Any]
 
 ACCESS = "Name a kubernetes-credentials block, set KUBECONFIG, or run inside the cluster."
 ROLE = "The identity must be able to create, get and delete jobs, list pods and events, and get pods/log."
+ROLE += " For secrets from a vault it must also create, patch and delete secrets."
 _REQUEST = aiohttp.ClientTimeout(total=30, sock_connect=10)
 # A log may be silent for hours, and so is a dead connection: after this long it is opened again.
 _STREAM = aiohttp.ClientTimeout(sock_connect=10, sock_read=300)
@@ -64,6 +65,18 @@ class KubernetesApi:
     def delete_job(self, name: str) -> Json:
         # Without a policy, the API leaves the pods running.
         return self._json(self._batch.delete_namespaced_job, name=name, propagation_policy="Background")
+
+    def create_secret(self, manifest: Json) -> None:
+        self._json(self._core.create_namespaced_secret, body=manifest)
+
+    def set_owner_of_secret(self, name: str, job: Json) -> None:
+        """Kubernetes then deletes the Secret with the Job."""
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
+        patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
+        self._json(self._core.patch_namespaced_secret, name=name, body=patch)
+
+    def delete_secret(self, name: str) -> None:
+        self._json(self._core.delete_namespaced_secret, name=name)
 
     def pods(self, **query: object) -> list[Json]:
         return self._json(self._core.list_namespaced_pod, **query).get("items") or []

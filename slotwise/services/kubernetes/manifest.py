@@ -7,6 +7,7 @@ from typing import Any
 from slotwise.services.containers.overlay import CONTAINER, laid_over
 from slotwise.services.containers.program import OUTPUT
 
+LABELS = {"app.kubernetes.io/managed-by": "slotwise"}
 OUTPUT_FILE = "/dev/termination-log"
 MOST_OUTPUT_BYTES = 4096
 # A finished Job is the proof that it ran, so it stays for as long as a retry is likely.
@@ -50,7 +51,7 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
         "serviceAccountName": pod.service_account,
         "imagePullSecrets": [{"name": pod.pull_secret}] if pod.pull_secret else None,
     }
-    metadata = {"labels": {"app.kubernetes.io/managed-by": "slotwise"}, "annotations": pod.annotations}
+    metadata = {"labels": LABELS, "annotations": pod.annotations}
     template = {"metadata": metadata, "spec": {key: value for key, value in spec.items() if value}}
     return {
         "apiVersion": "batch/v1",
@@ -62,6 +63,15 @@ def manifest(name: str, pod: Pod, run: Mapping[str, Any], secrets: Mapping[str, 
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": laid_over(template, pod.overlay),
         },
+    }
+
+
+def secret_manifest(name: str, values: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "labels": LABELS},
+        "stringData": values,
     }
 
 

@@ -1,6 +1,7 @@
 """Following one pod's log across broken connections."""
 
 import re
+from collections.abc import Iterable
 from concurrent.futures import Future, wait
 
 from slotwise.services.containers.output import Output
@@ -12,8 +13,8 @@ _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:]{8})(?:\.(\d+))?(?:Z|[-+][\d:]+) 
 
 
 class PodLog:
-    def __init__(self, cluster: KubernetesApi, pod: str) -> None:
-        self.output, self.pod = Output(f"`kubectl logs {pod}`"), pod
+    def __init__(self, cluster: KubernetesApi, pod: str, secrets: Iterable[str]) -> None:
+        self.output, self.pod = Output(f"`kubectl logs {pod}`", secrets), pod
         self._cluster = cluster
         self._stream: Future[None] | None = None
         # The newest line's time, and how many lines had that time. A new connection sends them all again.

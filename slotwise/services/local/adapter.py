@@ -17,16 +17,18 @@ import psutil
 from prefect.blocks.system import Secret
 from prefect.settings import get_current_settings
 
-from slotwise.blocks import load_block
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.values import as_text
+from slotwise.registry import is_secret_reference
 from slotwise.runs.caller import Outputs, caller
 from slotwise.runs.ledger.outputs import MOST_BYTES, too_large
+from slotwise.secrets import load_block, resolve
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.containers import entrypoint
 from slotwise.services.containers.output import LONGEST_LINE, Output
 from slotwise.services.containers.program import OUTPUT, Program, read_output
+from slotwise.services.containers.secrets import RunSecrets
 from slotwise.services.local import supervisor
 
 KEPT_SECONDS = 30 * 24 * 3600
@@ -44,12 +46,13 @@ class LocalAdapter(Adapter):
         self.target = (
             f"{checkout.get('main_file')} of {checkout.get('repository')} ({digest(program.as_json())[:8]})"
         )
-        self._secrets: dict[str, str] = {}
+        self._secrets = RunSecrets({}, _secret)
         self._outputs: dict[str, Output] = {}
         self._read: dict[str, int] = {}
 
     def check(self, concurrency: int) -> None:
-        self._secrets = {name: _secret(reference) for name, reference in self._program.secrets.items()}
+        self._secrets = RunSecrets(self._program.secrets, _secret)
+        self._secrets.current()
         for end in self._root.glob("*/end"):
             with suppress(OSError):
                 if end.stat().st_mtime < time.time() - KEPT_SECONDS:
@@ -127,7 +130,7 @@ class LocalAdapter(Adapter):
         with (folder / "log").open("ab") as log:
             subprocess.run(
                 [*python, supervisor.__file__, str(folder), str(lock), *program],
-                env={**inherited, **run["env"], **self._secrets, OUTPUT: str(folder / "output")},
+                env={**inherited, **run["env"], **self._secrets.current(), OUTPUT: str(folder / "output")},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -145,7 +148,7 @@ class LocalAdapter(Adapter):
     def _relay(self, run_id: str, finished: bool) -> None:
         """Log what the program has written since the last look. Of too much, only the start and the end are read."""
         file = self._folder(run_id) / "log"
-        output = self._outputs.setdefault(run_id, Output(str(file), self._secrets.values()))
+        output = self._outputs.setdefault(run_id, Output(str(file), self._secrets.seen))
         if not self._program.checkout:
             return  # The adapter was reopened from the ledger, and lacks the secrets that the log must not show.
         with file.open("rb") as log:
@@ -173,6 +176,8 @@ def reopen(host: str, root: str) -> LocalAdapter:
 
 
 def _secret(reference: str) -> str:
+    if is_secret_reference(reference):
+        return resolve(reference)
     name, key = reference.split("/")
     value = load_block(Secret, name).get()
     if not isinstance(value, dict):

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote, urlsplit
 
-from prefect.blocks.system import Secret
-
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
+from slotwise.registry import is_secret_reference
+from slotwise.secrets import secret_text
 from slotwise.services.stocks.prices import is_price_file, stem
 from slotwise.services.stocks.stores import storage_block
 from slotwise.services.stocks.stores.base import FileStore, Readable, joined
@@ -54,10 +53,10 @@ def find_files(source: str | None, tickers: Sequence[str]) -> PriceSource:
         return _sample(tickers)
     if not source.strip():
         raise UsageError("--source cannot be empty.", "Leave it out to run on the made-up sample.")
-    if source.startswith("secret/") and not Path("secret").exists():
-        source = str(load_block(Secret, source).get())
+    if is_secret_reference(source) or (source.startswith("secret/") and not Path("secret").exists()):
+        source = secret_text(source)
         if not _is_url(source):
-            raise SlotwiseError("The secret block in --source must hold an http or https URL.")
+            raise SlotwiseError("The secret in --source must hold an http or https URL.")
     if _is_url(source):
         return _from_web(source, tickers)
     if block := storage_block(source):

@@ -11,13 +11,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
-from prefect.blocks.system import Secret
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.values import from_json
 from slotwise.compat.worker_folder import output_path
 from slotwise.pipelines.runtime.context import current_pipeline_run
+from slotwise.registry import is_secret_reference
+from slotwise.secrets import secret_text
 from slotwise.service import Busy
 
 MOST_BODY_BYTES = 2**20
@@ -69,7 +69,7 @@ def file(place: str) -> Condition:
 
 def url(address: str) -> Condition:
     """The output is the reply's JSON, or else its text. Of a reply past 1 MiB it is null."""
-    whole = str(load_block(Secret, address).get()) if address.startswith("secret/") else address
+    whole = secret_text(address) if address.startswith("secret/") or is_secret_reference(address) else address
     parts = urlsplit(whole)
     # A login or a query may be a secret, and so may all of a Secret block's URL.
     shown = address if whole != address else f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

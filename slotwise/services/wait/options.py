@@ -15,6 +15,7 @@ from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import FlowCall, PlainKind
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.validation import misspelt
+from slotwise.registry import is_secret_reference
 from slotwise.service import Service
 from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
 
@@ -79,7 +80,8 @@ class Wait(PlainKind, v.shared_keys("poll", "timeout")):  # type: ignore[misc]
                 )
         if task.has(kind, "timeout") and task.has("timeout"):
             yield task.problem([kind, "timeout"], f"{task.title} has two timeouts", "Keep one of them.")
-        if (url := task.literal(kind, "url")) and not re.match(r"https?://[^/@]+(/|$)|secret/", url, re.I):
+        url = task.literal(kind, "url")
+        if url and not is_secret_reference(url) and not re.match(r"https?://[^/@]+(/|$)|secret/", url, re.I):
             remedy = "Write http://... or https://... with no login. Put a URL that holds a secret in a Secret block."
             yield task.problem([kind, "url"], "this is not a plain URL, nor secret/NAME", remedy)
         if connection := task.literal(kind, "connection"):

@@ -17,6 +17,7 @@ from slotwise.services.kubernetes.pods import Obstacle
 from slotwise.testing import HELD, Promises, active, item, meanwhile
 from tests.support.environment import ROOT
 from tests.support.git import commit, git_host
+from tests.support.key_vault import Vault
 from tests.support.kubernetes import Namespace, control_plane
 from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, logs_with, recorded, states, write
 from tests.support.processes import free_port, wait_until
@@ -152,6 +153,23 @@ def test_a_task_lays_its_pod_over_the_platforms_and_hands_on_an_output(remote, s
     assert [each["key"] for each in first["spec"]["tolerations"]][:2] == ["all", "own"]
     assert first["spec"]["securityContext"] == {"runAsUser": 1000}
     assert first["spec"]["containers"][0]["workingDir"] == "/tmp"
+
+
+def test_a_secret_from_a_vault_reaches_the_pod_through_a_secret_that_the_job_owns(
+    remote, job, unique, monkeypatch, caplog
+):
+    with Vault() as vault:
+        vault.save_block(unique)
+        vault.secrets["db"] = "hush-hush"
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", vault.env["REQUESTS_CA_BUNDLE"])
+        result = job(
+            "sh", "--secret", f"DB=keyvault://{unique}/db", "--", "sh", "-c", 'echo "got ${#DB} $DB"'
+        )
+
+    assert result.returncode == 0, result.stderr
+    assert "got 9 ***" in caplog.text and "hush" not in json.dumps([remote.manifests(), remote.pods()])
+    [secret] = remote.api.get(f"/api/v1/namespaces/{remote.name}/secrets").json()["items"]
+    assert secret["metadata"]["ownerReferences"][0]["kind"] == "Job"
 
 
 def test_logs_reach_prefect_while_the_pod_runs_and_once_each_across_a_broken_stream(

@@ -32,7 +32,8 @@ def connect(connection: str) -> "Engine":
 
         return DuckDBFile(connection)
     if kind == "databricks-sql":
-        from slotwise.blocks import DatabricksSql, load_block
+        from slotwise.blocks import DatabricksSql
+        from slotwise.secrets import load_block
         from slotwise.services.sql.engines.databricks_cluster import DatabricksCluster
         from slotwise.services.sql.engines.databricks_warehouse import DatabricksWarehouse
 

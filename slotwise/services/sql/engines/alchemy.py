@@ -1,6 +1,7 @@
 """The adapter for a prefect-sqlalchemy block: PostgreSQL, Redshift and whatever else SQLAlchemy reaches."""
 
 import io
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,8 +11,8 @@ from sqlalchemy import Connection, NullPool, event, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlglot import Dialect
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
+from slotwise.secrets import load_block, was_rotated
 from slotwise.service import Status, Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Handle, Session, StatementRequest
@@ -33,12 +34,15 @@ class SqlAlchemyEngine(ThreadedEngine):
     def __init__(self, connection: str) -> None:
         super().__init__(connection)
         try:
-            self._pool = load_block(SqlAlchemyConnector, connection).get_engine(poolclass=NullPool)
+            self._block = load_block(SqlAlchemyConnector, connection)
+            self._pool = self._block.get_engine(poolclass=NullPool)
         except (ImportError, ArgumentError) as error:
             raise SlotwiseError(
                 f"The driver of {connection} cannot be loaded: {error}.",
                 "Install it, or name an installed one in the block, as in postgresql+psycopg2.",
             ) from None
+        self._password: str | None = None
+        event.listen(self._pool, "do_connect", self._use_rotated_password)
         name = DIALECTS.get(self._pool.dialect.name, self._pool.dialect.name)
         self.dialect = name if Dialect.get(name) else ""
         # Redshift's TRUNCATE commits, and Redshift is often reached as if it were PostgreSQL.
@@ -171,6 +175,12 @@ class SqlAlchemyEngine(ThreadedEngine):
         elif self.dialect != "sqlite":
             raise SlotwiseError("On this engine only the process that sent a statement can cancel it.")
 
+    def _use_rotated_password(
+        self, dialect: object, record: object, arguments: object, options: dict[str, Any]
+    ) -> None:
+        if self._password and "password" in options:
+            options["password"] = self._password
+
     def _send(self, connection: Connection, sql: str) -> list[Any]:
         """Through the driver itself, which for a short statement takes half of SQLAlchemy's time."""
         with _cursor(connection) as cursor:
@@ -186,9 +196,13 @@ class SqlAlchemyEngine(ThreadedEngine):
                     copy.write(rows)
 
     def _connect(self, failure: type[SlotwiseError]) -> Connection:
+        began = time.monotonic()
         try:
             connection: Connection = self._pool.connect()
         except SQLAlchemyError as error:
+            if was_rotated(self._block, began):
+                self._password = self._block.connection_info.password.get_secret_value()
+                raise Unreachable("The password has been rotated, so slotwise signs in again.") from None
             cause = self.describe(error)[0].strip()
             raise failure(
                 f"{self.address['connection']} cannot connect: {cause}", "Check the block."

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,9 +14,9 @@ from snowflake.connector import SnowflakeConnection
 from snowflake.connector.constants import QueryStatus
 from snowflake.connector.errors import Error, IntegrityError, OperationalError, ProgrammingError
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.runs.retry import retry_transient
+from slotwise.secrets import load_block, was_rotated
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status, Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
@@ -176,7 +177,7 @@ class SnowflakeAccount(Engine):
             return self._spare
 
     def _connect(self) -> SnowflakeConnection:
-        block = self._block
+        block, began = self._block, time.monotonic()
         try:
             return block.credentials.get_client(  # type: ignore[no-any-return]
                 database=block.database,
@@ -188,7 +189,11 @@ class SnowflakeAccount(Engine):
                 client_session_keep_alive=True,
             )
         except (Error, ValueError) as error:
-            kind = Unreachable if isinstance(error, OperationalError) else SlotwiseError
+            kind = (
+                Unreachable
+                if isinstance(error, OperationalError) or was_rotated(block, began)
+                else SlotwiseError
+            )
             raise kind(f"{self.address['connection']} cannot connect: {error}", "Check the block.") from None
 
 

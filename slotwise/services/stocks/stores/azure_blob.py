@@ -9,8 +9,8 @@ from azure.core.exceptions import AzureError
 from azure.storage.blob import BlobPrefix, ContainerClient
 from prefect_azure import AzureBlobStorageContainer
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
+from slotwise.secrets import load_block
 from slotwise.services.azure.sign_in import credential
 from slotwise.services.stocks.stores.base import Listing, MissingFile, check_size, joined, missing
 

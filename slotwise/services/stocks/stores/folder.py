@@ -9,9 +9,9 @@ from typing import Self
 
 from prefect.filesystems import LocalFileSystem
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.compat.worker_folder import output_path
+from slotwise.secrets import load_block
 from slotwise.services.stocks.prices import MAX_BYTES
 from slotwise.services.stocks.stores.base import Listing, check_size, missing
 

@@ -7,8 +7,8 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 from prefect_aws import S3Bucket
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
+from slotwise.secrets import load_block
 from slotwise.services.stocks.stores.base import Listing, check_size, joined, missing
 
 _KEYS_PER_DELETE = 1000

@@ -9,9 +9,9 @@ from prefect_snowflake import SnowflakeConnector
 from snowflake.connector import DictCursor, Error, ProgrammingError, SnowflakeConnection
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
-from slotwise.blocks import load_block
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
+from slotwise.secrets import load_block
 from slotwise.services.stocks.staging import Staged
 from slotwise.services.stocks.stores.base import FileStore
 from slotwise.services.stocks.warehouses.upsert import (
