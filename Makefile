@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint tools lock
+.PHONY: run test test-quick lint tools lock
 
 run: .venv/installed
 	@$(BIN)/slotwise stocks $(ARGS)
 
 test: .venv/installed-dev tools
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The tests that need no server of any kind, and so nothing but Python.
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -n 2 -m "not needs_a_server" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# These files start first, so that none of them is left to run alone at the end.
+LONGEST = ["test_deployed.py", "test_soak.py", "test_sql_promises.py", "test_core.py", "test_cloud.py"]
+LONGEST += [
+    "test_kubernetes.py",
+    "test_engines.py",
+    "test_no_server.py",
+    "test_deploy.py",
+    "test_plug_ins.py",
+]
+
+
+SERVER_FIXTURES = {"server", "deployed", "first_runs", "evaluate", "cluster", "postgres_url", "fakesnow"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVER_FIXTURES & {*item.fixturenames} or item.path.name in ("test_soak.py", "test_packaging.py"):
+            item.add_marker(pytest.mark.needs_a_server)
+    items.sort(key=lambda item: LONGEST.index(item.path.name) if item.path.name in LONGEST else len(LONGEST))
+
+
 @pytest.fixture
 def unique():
     """A name that no other test on the same server uses."""

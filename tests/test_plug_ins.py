@@ -90,9 +90,14 @@ def test_a_broken_plug_in_fails_only_what_needs_it(command, name, cause):
         assert "Traceback" not in result.stderr
 
 
-def test_help_and_doctor_list_every_plug_in_and_a_built_in_name_cannot_be_taken(command):
+def test_help_and_doctor_list_every_plug_in_and_a_built_in_name_cannot_be_taken(command, env, tmp_path):
     listed = command("--help")
-    findings = {row["check"]: row for row in json.loads(command("doctor", "--format", "json").stdout)}
+    # On the tests' own server the doctor would wait for the blocks of every stand-in that has stopped.
+    alone = {**env, "PREFECT_API_URL": None, "PREFECT_HOME": tmp_path / "home"}
+    findings = {
+        row["check"]: row
+        for row in json.loads(run("slotwise", "doctor", "--format", "json", env=alone).stdout)
+    }
 
     assert listed.returncode == 0 and "demo" in listed.stdout and "absent" in listed.stdout
     assert findings["plug-in demo"]["result"] == "ok"

@@ -99,6 +99,8 @@ def _tagged(value: Any) -> Any:
             return _tag("bytes", value.hex())
         case UUID():
             return _tag("uuid", str(value))
+        case Absent():
+            return _tag("absent", value.why)
         case PurePath():
             return str(value)
         case set() | frozenset():
@@ -133,4 +135,5 @@ _READERS: dict[str, Callable[..., Any]] = {
     "timedelta": timedelta,
     "bytes": bytes.fromhex,
     "uuid": UUID,
+    "absent": Absent,
 }

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.common.values import plain
+from slotwise.common.values import Absent, plain
+from slotwise.runs.caller import Outputs, caller
 from slotwise.service import Output
 
 Json = Mapping[str, Any]
@@ -56,13 +56,21 @@ def errors_of(activity_runs: Iterable[Json], otherwise: str) -> str:
 
 
 def _return_value(setter: str, outputs: Json, read_run: Callable[[], Json]) -> Any:
-    """Neither place is documented to hold the value, so both are tried."""
+    """No place is documented to hold the value, so the run and the activity are both tried."""
     value = plain(read_run().get(RETURN_VALUE)) or (outputs.get(setter) or {}).get("value")
+    if isinstance(value, list) and all(isinstance(each, dict) and "key" in each for each in value):
+        # This is the form in which a definition gives it.
+        typed = {each["key"]: each.get("value") for each in value}
+        value = {
+            name: each.get("content") if isinstance(each, dict) else each for name, each in typed.items()
+        }
     if not isinstance(value, dict):
-        raise SlotwiseError(
-            f"the activity {setter!r} set a return value, which the service does not show.",
-            "Turn off its secure output, or set an ordinary variable and read that activity's output.",
-        )
+        why = f"the activity {setter!r} set a return value, which the service does not show. Turn off its secure output"
+        # This is an error only where the value is read, and a task may read just the activities.
+        if caller().outputs == Outputs.REQUIRED:
+            return Absent(why)
+        logger().warning("%s.", why[0].upper() + why[1:])
+        return None
     return value
 
 

@@ -67,15 +67,12 @@ def test_the_public_loops_move_and_do_what_the_originals_do_also_when_any_one_ac
             for each in activities
             if each["name"] in translation.bodies
         )
-        if any("raced" in note for note in translation.notes):
-            continue
         for failing in [
             (),
             *([each["name"]] for each in activities if each["type"] not in CONTROL and each["name"] in ran),
         ]:
             assert comparison.imported(failing) == comparison.original(failing), (definition.file, failing)
-    print(moved, iterated)
-    assert moved >= 80 and iterated >= 55
+    assert moved >= 80 and iterated >= 60
 
 
 def random_pipeline(draw):
