@@ -9,7 +9,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import FlowRun
+from prefect.client.schemas import FlowRun, TaskRun
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.client.schemas.sorting import LogSort
 
@@ -74,8 +74,10 @@ class LogReader:
         if self._task is None:
             return lambda *_: True
         subflows = flow_runs_under(self._client, [run for run in flow_runs if run.name == self._task])
-        task_runs = task_runs_of(self._client, flow_runs, name={"any_": [self._task]})
-        wanted = {run.id for run in subflows} | {run.id for run in task_runs}
+        task_runs = list(task_runs_of(self._client, flow_runs))
+        named = {run.id for run in task_runs if run.name == self._task}
+        items = {run.id for run in task_runs if not named.isdisjoint(_parents(run))}
+        wanted = {run.id for run in subflows} | named | items
         if not wanted:
             rows = self._overview.rows(ask_services=False)
             if not any(self._task in (row.task, row.item) for row in rows):
@@ -84,3 +86,8 @@ class LogReader:
                     f"`slotwise status {self._overview.flow_run.id}` lists them.",
                 )
         return lambda *ids: not wanted.isdisjoint(ids)
+
+
+def _parents(run: TaskRun) -> list[UUID | None]:
+    """Prefect records the task run that submitted another among the latter's inputs."""
+    return [getattr(parent, "id", None) for parent in run.task_inputs.get("__parents__", [])]

@@ -104,9 +104,10 @@ class Overview:
                 most=8,
             )
         tasks = [
-            self._task_row(name, value)
-            for name, value in self.contents.tasks.items()
+            self._task_row(name, record)
+            for name, own in self.contents.tasks.items()
             if self.contents.is_of_the_last_round(name.rpartition("/")[0])
+            for record in [own, *self.contents.task_items[name].values()]
         ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted([*tasks, *rows], key=lambda row: order[row.task])
@@ -116,7 +117,11 @@ class Overview:
         if not self.is_live:
             state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
         return StatusRow(
-            _short(name), None, state, duration=record.get("duration"), error=record.get("error")
+            _short(name),
+            record.get("label"),
+            state,
+            duration=record.get("duration"),
+            error=record.get("error"),
         )
 
     def _items(self, fan_out: FanOut) -> Iterator[tuple[StatusRow, FanOut, ItemRecords]]:

@@ -118,3 +118,22 @@ def test_a_wait_for_another_pipeline_goes_by_its_date_and_task(run, step, unique
     assert (
         f"Timed out after 2.0 s. {other} has not succeeded for 2026-01-30: its run is Failed" in result.stderr
     )
+
+
+def test_status_and_logs_show_each_item_of_a_python_task(run, slotwise, unique):
+    write("own.py", "def say(n):\n    print(f'item {n} speaks')\n    assert n != 'b', 'b is bad'")
+    task = {"for_each": [{"n": "a"}, {"n": "b"}], "python": {"function": "own.py:say"}}
+    run([{"name": "one", **task}, {"name": "two", **task}])
+    [listed] = json.loads(slotwise("runs", "--pipeline", unique, "--format", "json").stdout)
+
+    rows = json.loads(slotwise("status", listed["id"], "--format", "json").stdout)
+
+    own = [row for row in rows if row["task"] == "one"]
+    assert [(row["item"], row["state"]) for row in own] == [
+        (None, "Failed"),
+        ("n=a", "Succeeded"),
+        ("n=b", "Failed"),
+    ]
+    assert "b is bad" in own[2]["error"]
+    # The server learns of task runs through events, a moment after they have ended.
+    wait_until(lambda: slotwise("logs", listed["id"], "one").stdout.count("speaks") == 2, seconds=30)

@@ -90,6 +90,20 @@ class PipelineRun:
         record = {"type": "task", "name": self.full_name(task), "value": {"state": state, **details}}
         self.managed.owner.writer.submit([record])
 
+    def report_items(self, task: str, labels: Mapping[int, str], state: str, **details: Any) -> None:
+        """Record where items stand that no service runs. `labels` has each one's position."""
+        self.managed.owner.writer.submit(
+            [
+                {
+                    "type": "task-item",
+                    "task": self.full_name(task),
+                    "position": position,
+                    "value": {"label": label, "state": state, **details},
+                }
+                for position, label in labels.items()
+            ]
+        )
+
     @contextmanager
     def as_current(self) -> Iterator[None]:
         token = _current.set(self)

@@ -19,7 +19,9 @@ from slotwise.pipelines.runtime.work import Options, filled_for, items_of
 from slotwise.runs.caller import Outputs, caller
 from slotwise.runs.identity import current_task, in_task
 from slotwise.runs.items import Item
+from slotwise.runs.overview import RUNNING, WAITING
 from slotwise.runs.retry import cause
+from slotwise.service import Phase
 from slotwise.slots.fanout import fan_out_with_retries
 from slotwise.slots.stop import Stopped, stopping
 from slotwise.slots.task_runs import named_task
@@ -62,6 +64,10 @@ class _ItemCall(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.item.values)
+
+    @property
+    def label(self) -> str:
+        return str(self)[:100]
 
     def size(self, field: str) -> float:
         try:
@@ -121,24 +127,32 @@ def _each(
     outputs: dict[int, Any] = {}
     errors: dict[int, Exception] = {}
 
+    def report(each: _ItemCall, state: str, **details: Any) -> None:
+        run.report_items(attempts.name, {each.position: each.label}, state, **details)
+
     def call(each: _ItemCall) -> None:
         done_key = [run.current_name(attempts.name), each.position, str(each)]
-        if run.done(done_key):
+        if done := run.done(done_key):
             logger().info("Kept: this succeeded in an earlier attempt.")
             stored = run.stored_result(done_key) if settings.outputs != Outputs.UNUSED else None
             if not stored and settings.outputs == Outputs.REQUIRED:
                 raise not_stored(attempts.name)
             outputs[each.position] = (stored or {}).get("output")
+            report(each, Phase.SUCCEEDED, duration=done["seconds"])
             return
         began = time.monotonic()
+        report(each, RUNNING)
         try:
             with in_task(f"{task}/{each.position}"):
                 in_slot = attempts.until_one_succeeds if settings.in_order else lambda o, _: attempts.one(o)
                 outputs[each.position] = output = in_slot(each.options, each.position)
         except Exception as error:
             errors[each.position] = error
+            state = Phase.CANCELLED if run.stop.is_set() else Phase.FAILED
+            report(each, state, duration=time.monotonic() - began, error=cause(error))
             raise
         result = {"output": output} if settings.outputs == Outputs.REQUIRED else None
+        report(each, Phase.SUCCEEDED, duration=time.monotonic() - began)
         run.record_done(done_key, time.monotonic() - began, result)
 
     def retry_delay(position: int) -> float | None:
@@ -148,8 +162,9 @@ def _each(
     def size(each: _ItemCall) -> float:
         return each.size(weight) if weight else len(calls) - each.position
 
+    run.report_items(attempts.name, {each.position: each.label for each in calls}, WAITING)
     futures = fan_out_with_retries(
-        named_task(attempts.name, call, lambda parameters: str(parameters["each"])[:100] or attempts.name),
+        named_task(attempts.name, call, lambda parameters: parameters["each"].label or attempts.name),
         calls,
         slots,
         retry_delay,
@@ -158,7 +173,7 @@ def _each(
         key=key,
     )
     failed = [
-        f"{str(each)[:100]}: {future.result(raise_on_failure=False)}"
+        f"{each.label}: {future.result(raise_on_failure=False)}"
         for each, future in zip(calls, futures, strict=True)
         if not future.state.is_completed()
     ]

@@ -118,6 +118,8 @@ class Contents:
         # A pipeline's tasks by name, and the digests of its other pieces of work that have succeeded.
         self.tasks: dict[str, Record] = {}
         self.done: dict[str, Record] = {}
+        # For each task whose items no service runs, the newest record of each item, by its position.
+        self.task_items: defaultdict[str, dict[int, Record]] = defaultdict(dict)
         # How often each task has been set to run anew, and whether it last began after a failure of another.
         self.rounds: dict[str, Record] = {}
         # Whether a resume has already chosen the earlier run to continue.
@@ -153,6 +155,11 @@ class Contents:
                 self._item_lists[record["list"]][record["start"]] = record["value"]
             case "task":
                 self.tasks[record["name"]] = record["value"]
+            case "task-item":
+                # Whenever a task begins, it reports all its items as waiting, from the first.
+                if (record["position"], record["value"]["state"]) == (0, "Waiting"):
+                    self.task_items[record["task"]].clear()
+                self.task_items[record["task"]][record["position"]] = record["value"]
             case "done":
                 self.done[record["key"]] = record
             case "round":
