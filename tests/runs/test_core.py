@@ -252,3 +252,13 @@ def test_a_failed_run_notifies_with_the_real_error_and_a_link(remote, call, uniq
     [message] = [json.loads(body)["text"] for body in received]
     assert "boom in bad" in message
     assert "/runs/flow-run/" in message
+
+
+@pytest.mark.parametrize("method", ["start", "status"])
+def test_a_bug_in_an_adapter_fails_the_item_with_its_traceback(method, remote, drive, monkeypatch):
+    monkeypatch.setattr(f"slotwise.services.adf.adapter.AdfAdapter.{method}", lambda *_: {}["misspelt"])
+
+    result = drive([item("a")])
+
+    assert result.returncode == 1
+    assert "KeyError: 'misspelt'" in result.stderr and "Traceback" in result.stderr

@@ -27,15 +27,17 @@ def main():
     options = parser.parse_args()
     home = Path(tempfile.mkdtemp(prefix="slotwise-soak-"))
     numbers = range(options.first, options.first + options.rounds)
-    by_kind = {kind: [(n, kind) for n in numbers if KINDS[n % len(KINDS)] == kind] for kind in options.only}
-    # Each kind has a process and a server of its own, so that a restart of one server is the fault of one round.
+    rounds = [(number, KINDS[number % len(KINDS)]) for number in numbers]
+    groups = [options.only[start :: options.at_once] for start in range(options.at_once)]
+    # Each group of kinds has a process and a server of its own, so that a restart is the fault of one round.
     with ProcessPoolExecutor(options.at_once, get_context("spawn"), max_tasks_per_child=1) as processes:
         futures = [
-            processes.submit(play_rounds, rounds, options.seed, home / kind)
-            for kind, rounds in reversed(by_kind.items())
-            if rounds
+            processes.submit(play_rounds, own, options.seed, home / kinds[0])
+            for kinds in groups
+            if (own := [(number, kind) for number, kind in rounds if kind in kinds])
         ]
-    totals = {kind: counts for future in reversed(futures) for kind, counts in future.result().items()}
+    played = {kind: counts for future in futures for kind, counts in future.result().items()}
+    totals = {kind: played[kind] for kind in KINDS if kind in played}
     totals["all"] = sum(totals.values(), Counter())
     print_table(
         ["count", *totals], [[name, *(row[name] for row in totals.values())] for name in DONE + BROKEN]

@@ -12,7 +12,7 @@ from tests.soak.commands import Commands
 from tests.support.environment import OFFLINE
 from tests.support.processes import answers, free_port, prefect_server, wait_until
 
-KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed"]
+KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline"]
 CHANCES = {
     "kill": 0.6,
     "freeze": 0.3,
@@ -81,7 +81,7 @@ def service(kind, name, folder, draw, cluster):
         with SqlWorkspace() as workspace:
             yield workspace.as_remote(name, folder, "warehouse", WRITE_JOB)
     else:
-        is_adf = kind in ("adf", "deployed")
+        is_adf = kind in ("adf", "deployed", "pipeline")
         with (Factory if is_adf else Workspace)() as cloud:
             cloud.save_block(name)
             if is_adf:
@@ -98,6 +98,9 @@ def play(number, kind, seed, home, server, cluster, site):
 
     draw = random.Random(f"{seed} {number}")
     faults = [fault for fault, chance in CHANCES.items() if draw.random() < chance]
+    if kind == "pipeline":
+        # A pipeline's items come from a stored output, which an edit of their file does not change.
+        faults = [fault for fault in faults if fault != "edit"]
     folder = home / f"round-{number}"
     folder.mkdir()
     with Commands(folder) as commands:
@@ -108,7 +111,7 @@ def play(number, kind, seed, home, server, cluster, site):
                 if kind == "deployed":
                     counts = deployed_round(draw, faults, remote, site)
                 else:
-                    counts = remote_round(draw, faults, remote, commands, server)
+                    counts = remote_round(draw, faults, remote, commands, server, kind == "pipeline")
     broken = {name: counts[name] for name in BROKEN if counts[name]}
     print(
         f"round {number}, {kind}, {faults}:", f"{broken}; see {folder}" if broken else "ok", file=sys.stderr

@@ -10,26 +10,18 @@ from prefect import get_client
 
 from slotwise.common.files import atomic_write
 from slotwise.testing import HELD, item
+from tests.soak.pipeline import write_pipeline
 from tests.soak.service import count_jobs, ending_jobs, inject, still_running
 
 MOST_RESUMES = 6
 
 
-def remote_round(draw, faults, remote, commands, server):
+def remote_round(draw, faults, remote, commands, server, in_a_pipeline=False):
     seconds = {f"i{n}": draw.uniform(0, 0.8) for n in range(13)}
     spare = [item(name, HELD, fail=int(draw.random() < 0.15)) for name in seconds]
     items, slots = [spare.pop(0) for _ in range(draw.randint(4, 10))], draw.randint(2, 6)
-    arguments = [
-        *remote.command,
-        "--items",
-        "items.json",
-        "--concurrency",
-        slots,
-        "--poll",
-        0.1,
-        "--retries",
-        1,
-    ]
+    flags = ["--items", "items.json", "--concurrency", slots, "--poll", 0.1, "--retries", 1]
+    arguments = write_pipeline(commands.folder, remote, slots) if in_a_pipeline else [*remote.command, *flags]
     commands.env = {**remote.env, "SLOTWISE_LISTING_LAG": 4}
     inject(draw, faults, remote)
     counts = Counter()

@@ -29,7 +29,9 @@ def calls(source: PipelineFile) -> list[Call]:
     tasks = {task.name: task for task in source.pipeline.tasks}
     position = {name: index for index, name in enumerate(tasks)}
     needs = {
-        str(entry.name): list(dict.fromkeys([*tasks[str(entry.name)].depends_on, *(n for _, n in entry.reads())]))
+        str(entry.name): list(
+            dict.fromkeys([*tasks[str(entry.name)].depends_on, *(n for _, n in entry.reads())])
+        )
         for entry in entries(source.document)
     }
     order = TopologicalSorter(needs)
@@ -105,7 +107,11 @@ def _call(task: Task, needs: list[str], source: PipelineFile) -> Call:
         "when": task.when,
         "depends_on_past": past or None,
     }
-    outcome = {"expect": task.expect, "allow_failure": task.allow_failure or None, "alerts": _alerts(task.notify)}
+    outcome = {
+        "expect": task.expect,
+        "allow_failure": task.allow_failure or None,
+        "alerts": _alerts(task.notify),
+    }
     if task.kind is None:
         return Call(task.name, "call", "slotwise.pipelines.graph", "join", given(rules | outcome))
 

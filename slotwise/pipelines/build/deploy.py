@@ -172,7 +172,11 @@ def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     )
     limit = wanted.source.pipeline.max_active_runs
     same = same and limit in (None, found.global_concurrency_limit and found.global_concurrency_limit.limit)
-    return same and {TAG, *tags(wanted.source)} <= {*found.tags} and [each.schedule for each in found.schedules] == wanted.schedules
+    return (
+        same
+        and {TAG, *tags(wanted.source)} <= {*found.tags}
+        and [each.schedule for each in found.schedules] == wanted.schedules
+    )
 
 
 def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: DeploymentResponse | None) -> UUID:
@@ -182,7 +186,10 @@ def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: Deployme
         kept = {key: getattr(found, key) for key in ("paused", "job_variables", "concurrency_options")}
         before = json.loads(unquote((_pull_step(found) or {}).get("from_yaml", "{}")))
         limit = None if before.get("limit") else found.global_concurrency_limit
-        kept |= {"tags": {*found.tags} - {*before.get("tags", ())}, "concurrency_limit": limit and limit.limit}
+        kept |= {
+            "tags": {*found.tags} - {*before.get("tags", ())},
+            "concurrency_limit": limit and limit.limit,
+        }
         if found.work_pool_name == wanted.fields["work_pool_name"]:
             kept["work_queue_name"] = found.work_queue_name
     kept["tags"] = sorted({TAG, *kept["tags"], *tags(wanted.source)})

@@ -23,7 +23,9 @@ class Module:
     text: str = ""
 
 
-def module_states(sources: Sequence[PipelineFile], paths: Sequence[Path], output: Path | None) -> list[Module]:
+def module_states(
+    sources: Sequence[PipelineFile], paths: Sequence[Path], output: Path | None
+) -> list[Module]:
     """Each module that should exist, proven to load, and each whose YAML under `paths` is gone or renamed."""
     modules = []
     for source in sources:

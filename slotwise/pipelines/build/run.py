@@ -42,7 +42,9 @@ def run(
         flow_run = _newest_run(flow, given, time, must_be_finished=bool(rerun)) if resume or rerun else None
         if time and not flow_run:
             with get_client(sync_client=True) as client:
-                flow_run = create_run(client, flow, given, Timetable(**timetable(source)), time, once=uuid.uuid4())
+                flow_run = create_run(
+                    client, flow, given, Timetable(**timetable(source)), time, once=uuid.uuid4()
+                )
         runs: list[Run] = run_again(flow, flow_run, dict(given)) if flow_run else flow(**given)
         return runs
 
@@ -59,7 +61,9 @@ def span_of(schedule: Timetable, text: str, flag: str) -> tuple[datetime, dateti
     try:
         return schedule.span(text)
     except (ValueError, OverflowError):
-        raise UsageError(f"{flag} takes a date such as 2026-01-31, or 2026-01-31T06:00, not {text!r}.") from None
+        raise UsageError(
+            f"{flag} takes a date such as 2026-01-31, or 2026-01-31T06:00, not {text!r}."
+        ) from None
 
 
 def tick_on(source: PipelineFile, text: str) -> datetime:
@@ -101,13 +105,19 @@ def _newest_run(
             started = [run for run in root_runs_between(client, flow, given, time, time) if run.start_time]
             earlier = max(started, key=lambda run: str(run.start_time), default=None)
         else:
-            runs = newest_first(client, {"parent_task_run_id": {"is_null_": True}}, {"name": {"any_": [flow.name]}})
+            runs = newest_first(
+                client, {"parent_task_run_id": {"is_null_": True}}, {"name": {"any_": [flow.name]}}
+            )
             earlier = next((run for run in runs if has_parameters(run, flow, given)), None)
-    none = f"There is no run of {flow.name} with these parameters{' for that date' if time else ''} to continue"
+    none = (
+        f"There is no run of {flow.name} with these parameters{' for that date' if time else ''} to continue"
+    )
     if must_be_finished and not earlier:
         raise SlotwiseError(f"{none}.", "Run the whole pipeline first.")
     if must_be_finished and earlier and Overview(earlier).is_live:
-        raise SlotwiseError(f"The run {earlier.name!r} has not ended.", f"To stop it: slotwise cancel {earlier.id}")
+        raise SlotwiseError(
+            f"The run {earlier.name!r} has not ended.", f"To stop it: slotwise cancel {earlier.id}"
+        )
     if earlier:
         logger().info("Continuing the run %r (%s).", earlier.name, earlier.id)
     else:
