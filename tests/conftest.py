@@ -1,6 +1,10 @@
+import gc
+import os
 import uuid
+from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import settings
 
 # It has the fixtures `server`, `slotwise` and `drive`, and points Prefect away from the user's own settings.
@@ -22,6 +26,19 @@ LONGEST += [
 
 
 SERVER_FIXTURES = {"server", "deployed", "first_runs", "evaluate", "cluster", "postgres_url", "fakesnow"}
+
+
+def pytest_configure():
+    """The suite is bound by processor time, and these settings save what no test is about."""
+    gc.set_threshold(50_000, 50)
+    startup = str(Path(__file__).parent / "support/startup")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), startup]))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Each new Prefect client loads every trusted certificate, though the tests' servers speak plain HTTP.
+    os.environ["PREFECT_API_SSL_CERT_FILE"] = certificate = (
+        f"{os.environ['PREFECT_HOME']}/one-certificate.pem"
+    )
+    trustme.CA().cert_pem.write_to_path(certificate)
 
 
 @pytest.hookimpl(tryfirst=True)

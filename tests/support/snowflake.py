@@ -1,9 +1,12 @@
 """fakesnow's server, which the real Snowflake connector talks to over HTTP. It runs SQL on DuckDB."""
 
 import gzip
+import io
 import json
 import re
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cache
 from threading import Thread
 
 import uvicorn
@@ -51,7 +54,26 @@ class Snowflake:
         from pyarrow.fs import S3FileSystem
 
         class S3(ArrowFSWrapper):
+            """DuckDB asks about each file many times. A staged file never changes, so it is fetched once."""
+
             protocol = "s3"
+
+            def _open(self, path, mode="rb", **_):
+                return io.BytesIO(content(self._strip_protocol(path)))
+
+            def size(self, path):
+                return len(content(self._strip_protocol(path)))
+
+            def modified(self, path):
+                return datetime.fromtimestamp(0, UTC)
+
+            def glob(self, path, **options):
+                return super().glob(path, **options) if "*" in path else [path]
+
+        @cache
+        def content(path):
+            with files.open_input_stream(path) as stream:
+                return stream.read()
 
         files = S3FileSystem(
             access_key="test", secret_key="test", region="us-east-1", endpoint_override=endpoint

@@ -19,18 +19,18 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 
+from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
+from slotwise.pipelines.build.calls import files, settings, tags, timetable
+from slotwise.pipelines.build.generate import FUNCTION, generate
 from slotwise.pipelines.build.modules import FOLDER, load_flow
+from slotwise.pipelines.build.origin import Origin, origin
+from slotwise.pipelines.language.kinds import given
+from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.bundle import STEP, pack
 from slotwise.pipelines.runtime.scheduling import catch_up
 from slotwise.pipelines.runtime.settings import Settings
 from slotwise.pipelines.runtime.timetable import Timetable
-from slotwise.pipelines.build.calls import files, settings, tags, timetable
-from slotwise.pipelines.build.generate import FUNCTION, generate
-from slotwise.pipelines.build.origin import Origin, origin
-from slotwise.pipelines.language.kinds import given
-from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.common.digest import digest
 
 TAG = "slotwise-pipeline"
 # Prefect repeats a pull step's arguments in an event, and refuses an event past 1.5 MB.

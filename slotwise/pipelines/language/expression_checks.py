@@ -27,9 +27,8 @@ def expression_problems(document: Document, tasks: list[Entry], platform: Platfo
             kind = kinds().get(str(place[0]))
             for expression in expressions(text):
                 if kind and not kind.takes_expression(place[1:]):
-                    remedy = (
-                        "Give the value under `param`. In SQL, write :name, or IDENTIFIER(:name) for a table."
-                    )
+                    name = last if (last := expression.rpartition(".")[2]).isidentifier() else "name"
+                    remedy = f"In SQL, write :{name}, or IDENTIFIER(:{name}) for a table, and set it under `param`."
                     yield task.problem(place, f"{spelt(place)} cannot hold ${{{{ {expression} }}}}", remedy)
                 elif fault := known.fault(expression, task, place):
                     yield task.problem(place, *fault)

@@ -76,7 +76,7 @@ def test_text_becomes_the_type_that_the_pipeline_declares(remote, adf):
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["markd"], 1, "The factory has: marked"),
+        (["markd"], 1, "It has: marked"),
         (["plain", "--param", "dya=1"], 1, "Did you mean 'day'?"),
         (["plain", "--items", "items.csv"], 1, "items.csv:2: pipeline plain of"),
         (["plain", "--items", "absent.csv"], 1, "absent.csv: No such file"),

@@ -105,7 +105,7 @@ def test_only_a_plain_success_is_a_success(remote, adapter, state, word):
 def test_an_output_that_cannot_be_read_is_not_passed_on_as_empty(remote, drive):
     remote.fail("output", Fault(403))
 
-    result = drive([item("a")])
+    result = drive([item("a")], "--format", "json")
 
     assert result.returncode == 1
     assert "its output could not be read" in result.stderr

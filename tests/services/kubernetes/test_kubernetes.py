@@ -233,7 +233,7 @@ def test_a_busy_registry_is_waited_for():
         (["--namespace", "absent"], 1, 'namespaces "absent" not found'),
         (["--memory", "lots"], 1, "quantities must match"),
         (["--secret", "KEY=hunter2"], 2, "SECRET/KEY"),
-        (["--", "${{ item.table }}"], 1, "nothing is known as ${{ item.table }}"),
+        (["--", "${{ item.table }}"], 1, "${{ item.table }}: there is no field 'table'"),
     ],
 )
 def test_a_mistake_gets_its_cause(remote, slotwise, arguments, code, message):

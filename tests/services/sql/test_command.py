@@ -80,7 +80,7 @@ def test_check_finds_a_template_whatever_the_connection(slotwise):
     result = slotwise("pipeline", "check", "p.yaml")
 
     assert result.returncode == 1
-    assert all(text in result.stderr for text in ("s.sql:2: {{ ds }}", "Write :ds ", "Write :day "))
+    assert all(text in result.stderr for text in ("s.sql:2: {{ ds }}", "Write :ds ", "write :day,"))
 
 
 def test_a_plan_starts_nothing(duck):
