@@ -40,7 +40,7 @@ def when(expression):
         (f"for_each: [a], {when('item')}", "selectattr"),
         (f"run_on: failure, {SQL}", "depends on no task"),
         (f"run_on: done, {SQL}", "'success', 'failure' or 'always'"),
-        ('sql: {connection: a.duckdb, query: "from ${{ vars.x }}"}', "IDENTIFIER(:name)"),
+        ('sql: {connection: a.duckdb, query: "from ${{ vars.x }}"}', "IDENTIFIER(:x)"),
         ('custom: {image: a/b, command: [sh, -ec, "echo ${{ tasks.first.output }}"]}', "shell script"),
         ("python: {function: 'steps.py:reprot'}", "Did you mean 'report'?"),
         ("python: {function: 'absent.py:report'}", "no file 'absent.py'"),

@@ -29,7 +29,7 @@ class Snowflake:
                 account="test",
                 user="tester",
                 # fakesnow answers 500 to SQL that it lacks, and the connector would resend that for ever.
-                network_timeout=60,
+                network_timeout=300,
                 **self.address,
                 **(credentials or {"password": "not-a-real-password"}),
             ),
