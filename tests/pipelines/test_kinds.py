@@ -69,6 +69,18 @@ def test_a_function_gets_its_item_imports_its_neighbours_and_may_return_a_frame(
     assert "exited with code 3" in result.stderr and "last words" in result.stderr
 
 
+def test_what_a_function_prints_just_before_it_ends_is_logged(run, slotwise, unique):
+    write(
+        "own.py",
+        "import os, time\ndef end(n):\n    time.sleep(int(n) / 50)\n    print('last', n)\n    os._exit(0)",
+    )
+
+    run([{"name": "end", "for_each": list(range(10)), "python": {"function": "own.py:end"}}])
+
+    [listed] = json.loads(slotwise("runs", "--pipeline", unique, "--format", "json").stdout)
+    wait_until(lambda: slotwise("logs", listed["id"]).stdout.count(": last ") == 10, seconds=30)
+
+
 def test_each_wait_ends_when_its_condition_holds_and_hands_on_what_it_found(run, step, slotwise, caplog):
     slotwise("sql", "--query", "CREATE TABLE t (n int)", "--connection", "c.duckdb")
     with Site() as site:

@@ -68,7 +68,7 @@ def _run(folder: Path, output: Output) -> int:
         assert child.stdout
         readable.register(child.stdout, selectors.EVENT_READ)
         kill_at = None
-        while not (kill_at and time.monotonic() > kill_at):
+        while child.poll() is None and not (kill_at and time.monotonic() > kill_at):
             if stop.is_set() and not kill_at:
                 kill_at = time.monotonic() + GRACE_SECONDS
                 with suppress(OSError):
@@ -78,10 +78,11 @@ def _run(folder: Path, output: Output) -> int:
                 continue
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.05)
-                break
         # This also ends whatever the function left running.
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
+        os.set_blocking(child.stdout.fileno(), False)
+        output.log(output.lines(child.stdout.read() or b""))
     output.log(output.lines(b""))
     output.end()
     if kill_at and child.returncode:
