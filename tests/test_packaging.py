@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.environment import ROOT
+from tests.support.environment import ROOT, missing
 from tests.support.processes import BIN, run
 
 
@@ -64,3 +64,15 @@ def test_an_installed_copy_runs_the_main_job(server, repository, wheel, tmp_path
     place = call(venv / "bin/python", "-c", "import slotwise.flows as f; print(f.__file__)", cwd=tmp_path)
     assert Path(place.strip()).is_relative_to(packages)
     assert not {"flows", "blocks", "deployments"} & {path.name for path in packages.iterdir()}
+
+
+def test_the_newest_python_gives_the_main_jobs_result_with_no_server(slotwise, tmp_path):
+    command = ROOT / ".tools/newest-python/bin/slotwise"
+    if not command.exists():
+        missing("The newest Python")
+    env = {"PREFECT_API_URL": None, "PREFECT_HOME": tmp_path / "home"}
+
+    newest = run(command, "stocks", "--warehouse", "new.duckdb", "--format", "csv", env=env, cwd=tmp_path)
+
+    assert newest.returncode == 0, newest.stderr
+    assert newest.stdout == slotwise("stocks", "--format", "csv").stdout

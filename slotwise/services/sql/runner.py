@@ -1,7 +1,7 @@
 """Taking one item through a script: each statement is one entry in the ledger, and one run on the loop.
 
 An item's entries are `ITEM-wN` for its Nth write or a group that begins with it,
- `ITEM-rDIGESTgN` for the Nth time that a read is run,
+`ITEM-rDIGESTgN` for the Nth time that a read is run,
 and `ITEM-sRANDOM` for what lasts only as long as its session.
 """
 
