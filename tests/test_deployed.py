@@ -10,7 +10,7 @@ import duckdb
 import pytest
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import Cancelling
+from prefect.states import AwaitingRetry, Cancelling, Crashed
 
 from slotwise.testing import HELD, active, item, starts
 from tests.support.adf import Factory
@@ -132,6 +132,18 @@ def test_with_recovery_on_a_run_outlasts_a_dead_worker_an_eviction_and_a_false_a
     assert starts(factory) == {"done": 1, "a": 1, "b": 1, "rest": 1}
 
 
+def test_a_run_that_is_marked_as_crashed_twice_for_one_silence_is_scheduled_again(site, recovery, unique):
+    with get_client(sync_client=True) as client:
+        # This deployment has no work pool, so no worker takes its run.
+        deployment = client.create_deployment(client.create_flow_from_name(unique), unique)
+        run_id = client.create_flow_run_from_deployment(deployment).id
+        client.set_flow_run_state(run_id, AwaitingRetry(message="Recovering from a crash."))
+        client.set_flow_run_state(run_id, Crashed(message="No heartbeat came for 10 s."))
+        assert any(state.is_crashed() for state in client.read_flow_run_states(run_id))
+
+    wait_until(lambda: site.state(run_id).name == "AwaitingRetry", seconds=60)
+
+
 def test_a_failed_deployed_run_is_continued_by_the_command_in_its_error(site, factory, unique):
     items = [item("good"), item("flaky", fail=1)]
     failed = site.end(
@@ -169,6 +181,8 @@ def test_the_platform_killed_in_the_middle_and_retried_runs_nothing_remote_twice
 
 
 def test_doctor_finds_the_pool_its_workers_and_every_saved_block(site, recovery, factory, unique):
+    with get_client(sync_client=True) as client:
+        wait_until(lambda: client.read_workers_for_work_pool("slotwise"))
     def findings():
         result = run("slotwise", "doctor", "--format", "json", env=site.env)
         return result.returncode, {row["check"]: row for row in json.loads(result.stdout)}

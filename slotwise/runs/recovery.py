@@ -1,10 +1,11 @@
-"""Recovery: two Prefect automations that give a dead run to another worker, and the events that they watch."""
+"""Recovery: the Prefect automations that give a dead run to another worker, and the events that they watch."""
 
 import threading
 import time
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -26,6 +27,7 @@ HEARTBEATS_PER_WAIT = 4
 # have a ledger, and so are safe to run again, at the rate that the automation needs.
 _HEARTBEAT, _RECOVERABLE = "slotwise.run.heartbeat", "slotwise.run.recoverable"
 _DETECT, _RESCHEDULE = "slotwise: mark silent runs as crashed", "slotwise: reschedule crashed runs"
+_RESCHEDULE_AGAIN = "slotwise: reschedule runs that were marked as crashed twice"
 _AFTER_A_CRASH, _AFTER_AN_EVICTION = "Recovering from a crash.", "Handed over, as its worker is stopping."
 _NOT_RUNNING = (
     "Completed Failed TimedOut Crashed TakenOver Cancelling Cancelled AwaitingRetry Paused Suspended"
@@ -37,7 +39,11 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
 
     One automation that rescheduled silent runs could revive such a run.
     """
-    each_run = {"match": {"prefect.resource.id": "prefect.flow-run.*"}, "for_each": {"prefect.resource.id"}}
+    each_run: dict[str, Any] = {
+        "match": {"prefect.resource.id": "prefect.flow-run.*"},
+        "for_each": {"prefect.resource.id"},
+    }
+    silence = f"No heartbeat came for {seconds} s."
     detect = AutomationCore(
         name=_DETECT,
         description="Made by `slotwise recovery on`.",
@@ -46,16 +52,9 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
             after={_HEARTBEAT},
             expect={_HEARTBEAT, *(f"prefect.flow-run.{state}" for state in _NOT_RUNNING.split())},
             within=timedelta(seconds=seconds),
-            **each_run,  # type: ignore[arg-type]
+            **each_run,
         ),
-        actions=[
-            ChangeFlowRunState(
-                state=StateType.CRASHED,
-                name="Crashed",
-                force=False,
-                message=f"No heartbeat came for {seconds} s.",
-            )
-        ],
+        actions=[ChangeFlowRunState(state=StateType.CRASHED, name="Crashed", force=False, message=silence)],
     )
     reschedule = AutomationCore(
         name=_RESCHEDULE,
@@ -65,7 +64,7 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
             after={_RECOVERABLE},
             expect={"prefect.flow-run.Crashed"},
             within=timedelta(days=30),
-            **each_run,  # type: ignore[arg-type]
+            **each_run,
         ),
         actions=[
             ChangeFlowRunState(
@@ -73,7 +72,19 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
             )
         ],
     )
-    for automation in (reschedule, detect):
+    # Prefect can act twice on one silence, and then crashes the run that it has just rescheduled.
+    reschedule_again = AutomationCore(
+        name=_RESCHEDULE_AGAIN,
+        description="Made by `slotwise recovery on`.",
+        trigger=EventTrigger(
+            **each_run | {"match": each_run["match"] | {"prefect.state-message": [_AFTER_A_CRASH, silence]}},
+            after={"prefect.flow-run.AwaitingRetry"},
+            expect={"prefect.flow-run.Crashed"},
+            within=timedelta(seconds=LEAST_SECONDS),
+        ),
+        actions=reschedule.actions,
+    )
+    for automation in (reschedule_again, reschedule, detect):
         if existing := client.read_automations_by_name(automation.name):
             # Updating it keeps what it knows of the runs that are under way.
             client.update_automation(existing[0].id, automation)
@@ -82,7 +93,7 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
 
 
 def turn_off(client: SyncPrefectClient) -> None:
-    for name in (_DETECT, _RESCHEDULE):
+    for name in (_DETECT, _RESCHEDULE, _RESCHEDULE_AGAIN):
         for automation in client.read_automations_by_name(name):
             client.delete_automation(automation.id)
 

@@ -122,6 +122,7 @@ def play(number, kind, seed, home, server, cluster, site):
 def play_rounds(rounds, seed, home):
     """Play the numbered rounds one after another, on a server of their own."""
     server = Server(home / "prefect")
+    server.home.mkdir(parents=True)
     # Prefect reads these as it is imported, which is why the imports above stand inside functions.
     os.environ.update(OFFLINE, PREFECT_HOME=str(server.home), PREFECT_API_URL=server.url)
     from tests.soak.deployed import deploy
