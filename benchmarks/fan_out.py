@@ -1,4 +1,4 @@
-"""How close a remote fan-out comes to its lower bound, and what it costs at 10,000 items.
+"""How close a remote fan-out comes to its lower bound, and what its items and a resume cost.
 
 Times run from the first start to the last end, on the stand-in's clock. The lower bound is
 max(longest, total / slots). ForEach and first-come order are simulated with no overhead at all.
@@ -7,6 +7,7 @@ max(longest, total / slots). ForEach and first-come order are simulated with no 
 import json
 import random
 import tempfile
+import time
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -35,27 +36,29 @@ class Bench:
     url: str
     folder: Path
 
-    def run(self, seconds: Sequence[float], slots: int, poll: float) -> tuple[float, Measured]:
+    def command(self, items: Sequence[object], slots: int, poll: float, *flags: str) -> Measured:
+        file = self.folder / "items.json"
+        file.write_text(json.dumps(items))
+        words = [*SERVICES[self.name][1], "--items", file, "--concurrency", slots, "--poll", poll, *flags]
+        return measure([BIN / "slotwise", *words], {"PREFECT_API_URL": self.url, **self.cloud.env})
+
+    def run(self, seconds: Sequence[float], slots: int, poll: float) -> float:
         """The durations are the service's secret: the items hold only names."""
         self.cloud.jobs.clear()
         self.cloud.runs.clear()
         self.cloud.durations = {f"{len(seconds)}-{n}": length for n, length in enumerate(seconds)}
-        items = self.folder / "items.json"
-        items.write_text(json.dumps([{"name": name} for name in self.cloud.durations]))
-        flags = ["--items", items, "--concurrency", slots, "--poll", poll]
-        env = {"PREFECT_API_URL": self.url, **self.cloud.env}
-        measured = measure([BIN / "slotwise", *SERVICES[self.name][1], *flags], env)
+        measured = self.command([{"name": name} for name in self.cloud.durations], slots, poll)
         jobs = self.cloud.jobs
         assert measured.code == 0, measured.stderr[-3000:]
         assert sorted(job.name for job in jobs) == sorted(self.cloud.durations), (
             "not every item ran just once"
         )
-        return max(job.end for job in jobs) - min(job.start for job in jobs), measured
+        return max(job.end for job in jobs) - min(job.start for job in jobs)
 
     def compare(self, case: str, seconds: Sequence[float], slots: int, poll: float) -> list[str]:
         bound = max(*seconds, sum(seconds) / slots)
-        times = [self.run(seconds, slots, poll)[0], makespan(seconds, slots), foreach(seconds, slots)]
-        return [self.name, case, f"{bound:.0f} s", *(f"{time / bound:.3f}" for time in times)]
+        times = [self.run(seconds, slots, poll), makespan(seconds, slots), foreach(seconds, slots)]
+        return [self.name, case, f"{bound:.0f} s", *(f"{each / bound:.3f}" for each in times)]
 
 
 @contextmanager
@@ -83,15 +86,25 @@ def log_normal(bench: Bench, mean: float) -> list[str]:
     return bench.compare("1,000 log-normal on 50 slots, with history", seconds, 50, poll=0.25)
 
 
-def cost(bench: Bench, items: int) -> list[str]:
-    _, measured = bench.run([0] * items, 50, poll=0.25)
-    each = 1000 * measured.seconds / items
+def cost(bench: Bench, count: int) -> list[str]:
+    """The last item fails once. A resume is under way when it has started that item again."""
+    jobs = bench.cloud.jobs
+    items = [{"name": f"cost-{count}-{n}", "fail": int(n == count - 1)} for n in range(count)]
+    jobs.clear()
+    first = bench.command(items, 50, 0.25)
+    assert first.code == 1 and len({job.name for job in jobs}) == len(jobs) == count, first.stderr[-3000:]
+    resumed_at = time.time()
+    second = bench.command(items, 50, 0.25, "--resume")
+    assert second.code == 0 and len(jobs) == count + 1, second.stderr[-3000:]
+    wait = jobs[-1].start - resumed_at
     return [
         bench.name,
-        f"{items:,}",
-        f"{measured.seconds:.0f} s",
-        f"{each:.0f} ms",
-        f"{measured.peak_mb:.0f} MB",
+        f"{count:,}",
+        f"{first.seconds:.0f} s",
+        f"{1000 * first.seconds / count:.1f} ms",
+        f"{first.peak_mb:.0f} MB",
+        f"{wait:.1f} s, or {wait / first.seconds:.2f}",
+        f"{second.peak_mb:.0f} MB",
     ]
 
 
@@ -103,7 +116,7 @@ def main() -> None:
     )
     parser.add_argument("--mean", type=float, default=8, help="mean seconds of a log-normal item")
     parser.add_argument(
-        "--sizes", nargs="*", type=int, default=[1000, 10_000], help="counts of instant items"
+        "--sizes", nargs="*", type=int, default=[10_000, 100_000], help="counts of instant items"
     )
     parser.add_argument(
         "--postgres", action="store_true", help="keep Prefect's data in PostgreSQL, not SQLite"
@@ -118,7 +131,10 @@ def main() -> None:
                 ratios.append(log_normal(each, options.mean))
             costs += [cost(each, items) for items in options.sizes]
     print_table(["Adapter", "Case", "Lower bound", "slotwise", "First come", "ForEach"], ratios)
-    print_table(["Adapter", "Instant items", "Wall time", "Each", "Peak memory"], costs)
+    print_table(
+        ["Adapter", "Instant items", "Wall time", "Each", "Peak memory", "A resume is under way", "Its peak"],
+        costs,
+    )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def bare_pool(bench: Bench, items: int, slots: int, seconds: str) -> list[object
 
 
 def instant_items(bench: Bench, items: int = 2000) -> Row:
-    ours = bench.run([0] * items, 50, poll=0.25)[0]
+    ours = bench.run([0] * items, 50, poll=0.25)
     done = measure(bare_pool(bench, items, 50, "0"), bench.cloud.env)
     assert done.code == 0 and len(bench.cloud.jobs) == items, done.stderr
     theirs = bench.cloud.jobs[-1].end - bench.cloud.jobs[0].start
