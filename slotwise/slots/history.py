@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.actions import ArtifactCreate
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 from prefect.client.schemas.objects import Artifact
 
@@ -89,7 +89,8 @@ def remember(target: str, durations: Sequence[tuple[ItemKey, float]]) -> None:
         data = json.dumps(rows[-MOST_REMEMBERED:], separators=(",", ":"))
         with get_client(sync_client=True) as client:
             if stored:
-                client.update_artifact(stored.id, ArtifactUpdate(data=data))
+                # `update_artifact` would copy the data into an event, and Prefect refuses one past 1.5 MB.
+                client.request("PATCH", "/artifacts/{id}", path_params={"id": stored.id}, json={"data": data})
             else:
                 # It belongs to no flow run, so that deleting old runs does not delete it.
                 about = f"How long each item of {markdown(target)} last took."
