@@ -1,5 +1,6 @@
 """The daily prices that a load sends beside the monthly highs, so that a later correction can find the next high."""
 
+import io
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -12,16 +13,15 @@ import pyarrow.csv
 from slotwise.common.text import count
 
 COLUMNS = ("ticker", "month", "date", "open", "volume", "is_whole_month")
+_ROWS_WRITTEN_AT_ONCE = 20_000
 _DAY = ["ticker", "date"]
 _NEW_YEARS_DAYS = np.arange("1800", "2200", dtype="datetime64[Y]").astype("datetime64[D]")
 
 
-def recent_days(prices: pd.DataFrame, months: int | None) -> pd.DataFrame:
-    """The rows of `highs.as_frame` that lie in each series' newest months. A skipped row is among them."""
-    if months is not None:
-        newest = prices["month"].where(prices["open"].notna()).groupby(prices["series"]).transform("max")
-        prices = prices[newest - prices["month"] < months]
-    return prices.drop(columns="series").astype({"ticker": "str", "file": "str"})
+def as_days(prices: pd.DataFrame) -> pd.DataFrame:
+    """`prices` are rows of `highs.as_frame`."""
+    # As objects, the rows of a file share one copy of its path.
+    return prices.drop(columns="series").astype({"ticker": "str", "file": "object"})
 
 
 def combine_days(parts: Sequence[pd.DataFrame], highs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -39,12 +39,14 @@ def combine_days(parts: Sequence[pd.DataFrame], highs: pd.DataFrame) -> tuple[pd
 
 def as_csv(days: pd.DataFrame) -> bytes:
     """An open keeps every digit."""
-    table = pa.Table.from_pandas(days, preserve_index=False)
-    dates = table["date"].cast(pa.date32()).cast(pa.string())
-    columns = {"month": pc.utf8_slice_codeunits(dates, 0, 7), "date": dates}
-    sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.table({name: columns.get(name, table[name]) for name in COLUMNS}), sink)
-    return bytes(sink.getvalue())
+    sink = io.BytesIO()
+    for start in range(0, len(days), _ROWS_WRITTEN_AT_ONCE):
+        table = pa.Table.from_pandas(days[start : start + _ROWS_WRITTEN_AT_ONCE], preserve_index=False)
+        dates = table["date"].cast(pa.date32()).cast(pa.string())
+        columns = {"month": pc.utf8_slice_codeunits(dates, 0, 7), "date": dates}
+        table = pa.table({name: columns.get(name, table[name]) for name in COLUMNS})
+        pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=start == 0))
+    return sink.getvalue()
 
 
 def _covers_whole_month(highs: pd.DataFrame) -> np.ndarray:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.text import count
-from slotwise.services.stocks.days import combine_days, recent_days
-from slotwise.services.stocks.highs import as_frame, combine, monthly_highs
+from slotwise.services.stocks.days import as_days, combine_days
+from slotwise.services.stocks.highs import as_frame, combine, monthly_highs, newest_months
 from slotwise.services.stocks.prices import ReadOptions, read_prices
 from slotwise.services.stocks.sources import PriceFile, PriceSource
 from slotwise.slots.stop import Stopped, raise_if_stopped
@@ -34,8 +34,9 @@ class Extracted:
 
     def add(self, files: Sequence[tuple[str, pa.Table]], months: int | None) -> None:
         prices = as_frame(files)
-        self.highs.append(monthly_highs(prices, months))
-        self.days.append(recent_days(prices, months))
+        recent = newest_months(prices, "series", months)
+        self.highs.append(monthly_highs(prices, recent))
+        self.days.append(as_days(recent))
 
     def warn(self, warning: str) -> None:
         logger().warning("%s", warning)

@@ -28,12 +28,19 @@ def as_frame(files: Sequence[tuple[str, pa.Table]]) -> pd.DataFrame:
     return prices.assign(file=pd.Categorical([name for name, _ in files])[prices["file"].to_numpy()])
 
 
-def monthly_highs(prices: pd.DataFrame, months: int | None) -> pd.DataFrame:
-    """One row per file, ticker and month."""
+def newest_months(rows: pd.DataFrame, series: str, months: int | None) -> pd.DataFrame:
+    """The months end with the newest one of each series that has an open."""
+    if months is None:
+        return rows
+    newest = rows["month"].where(rows["open"].notna()).groupby(rows[series]).transform("max")
+    return rows[newest - rows["month"] < months]
+
+
+def monthly_highs(prices: pd.DataFrame, recent: pd.DataFrame) -> pd.DataFrame:
+    """One row per file, ticker and month of `recent`, which is a part of `prices`."""
     covered = prices.groupby("series")["date"].agg(first_date="min", last_date="max")
 
-    prices = _newest_months(prices[prices["open"].notna()], "series", months)
-    peaks = prices[prices["open"] == prices.groupby(["series", "month"])["open"].transform("max")]
+    peaks = recent[recent["open"] == recent.groupby(["series", "month"])["open"].transform("max")]
     # Of equal opens the earliest date wins, and of equal dates the later line.
     highs = peaks[::-1].sort_values("date", kind="stable").drop_duplicates(["series", "month"])
 
@@ -42,7 +49,7 @@ def monthly_highs(prices: pd.DataFrame, months: int | None) -> pd.DataFrame:
 
 def combine(parts: Sequence[pd.DataFrame], months: int | None) -> tuple[pd.DataFrame, list[str]]:
     """One row per ticker and month, in order, without the tickers whose files contradict each other."""
-    highs = _newest_months(pd.concat(parts, ignore_index=True), "ticker", months)
+    highs = newest_months(pd.concat(parts, ignore_index=True), "ticker", months)
     shared = highs.duplicated(_KEY, keep=False)
     if not shared.any():
         return highs.sort_values(_KEY, ignore_index=True), []
@@ -76,12 +83,6 @@ def as_text(highs: pd.DataFrame) -> list[tuple[str, ...]]:
             strict=True,
         )
     )
-
-
-def _newest_months(rows: pd.DataFrame, series: str, months: int | None) -> pd.DataFrame:
-    if months is None:
-        return rows
-    return rows[rows.groupby(series)["month"].transform("max") - rows["month"] < months]
 
 
 def _disputes(rivals: pd.DataFrame, winners: pd.DataFrame) -> dict[str, str]:

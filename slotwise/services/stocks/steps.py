@@ -35,7 +35,7 @@ def task_runner(
 def extract(runner: BatchRunner, source: PriceSource, options: ReadOptions, months: int | None) -> Extracted:
     """Read and clean every file, and find its monthly highs."""
     batches: list[tuple[str, Work]] = []
-    for files in sorted(runner.batches(source.files, per_slot=3), key=source.size, reverse=True):
+    for files in sorted(runner.batches(source.files, per_slot=2), key=source.size, reverse=True):
         work = partial(extract_batch, replace(source, files=files, failures=()), options, months)
         batches.append((batch_name([file.label for file in files]), work))
     return gather(source, runner.map(_EXTRACT, batches), months)

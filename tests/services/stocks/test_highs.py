@@ -4,7 +4,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.services.stocks.highs import as_frame, as_text, combine, monthly_highs
+from slotwise.services.stocks.highs import as_frame, as_text, combine, monthly_highs, newest_months
 from slotwise.services.stocks.staging import file_names
 
 SCHEMA = pa.schema({"ticker": pa.string(), "date": pa.date32(), "open": pa.float64(), "volume": pa.int64()})
@@ -18,7 +18,8 @@ def highs(*files, months=None):
         )
         for number, rows in enumerate(files)
     ]
-    table, disputes = combine([monthly_highs(as_frame(tables), months)], months)
+    prices = as_frame(tables)
+    table, disputes = combine([monthly_highs(prices, newest_months(prices, "series", months))], months)
     return as_text(table), disputes
 
 
