@@ -183,6 +183,7 @@ def test_the_platform_killed_in_the_middle_and_retried_runs_nothing_remote_twice
 def test_doctor_finds_the_pool_its_workers_and_every_saved_block(site, recovery, factory, unique):
     with get_client(sync_client=True) as client:
         wait_until(lambda: client.read_workers_for_work_pool("slotwise"))
+
     def findings():
         result = run("slotwise", "doctor", "--format", "json", env=site.env)
         return result.returncode, {row["check"]: row for row in json.loads(result.stdout)}
