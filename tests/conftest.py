@@ -26,6 +26,9 @@ LONGEST += [
 
 
 SERVER_FIXTURES = {"server", "deployed", "first_runs", "evaluate", "cluster", "postgres_url", "fakesnow"}
+# These two ask for a server's fixture only when a test runs.
+SERVER_FIXTURES |= {"sql", "cloud"}
+FILES_THAT_START_SERVERS = {"test_soak.py", "test_packaging.py", "test_tutorial.py"}
 
 
 def pytest_configure():
@@ -44,7 +47,7 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SERVER_FIXTURES & {*item.fixturenames} or item.path.name in ("test_soak.py", "test_packaging.py"):
+        if SERVER_FIXTURES & {*item.fixturenames} or item.path.name in FILES_THAT_START_SERVERS:
             item.add_marker(pytest.mark.needs_a_server)
     items.sort(key=lambda item: LONGEST.index(item.path.name) if item.path.name in LONGEST else len(LONGEST))
 
