@@ -25,7 +25,7 @@ from slotwise.runs.retry import cause, retry_transient
 from slotwise.runs.work import WorkItem, gather, load
 from slotwise.service import Adapter, Parameters, Phase
 from slotwise.slots.fanout import fill_slots
-from slotwise.slots.history import estimate, remember
+from slotwise.slots.history import MOST_REMEMBERED, estimate, remember
 from slotwise.slots.plan import Plan
 from slotwise.slots.pool import every, pool
 from slotwise.slots.stop import Stop, stopping
@@ -56,7 +56,7 @@ def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None)
         elif options.weight:
             sizes = [work.weight for work in works]
         else:
-            sizes = estimate(adapter.target, [work.history for work in works], options.key)
+            sizes = estimate(adapter.target, [work.history(options.key) for work in works], options.key)
         plan = Plan([work.label for work in works], sizes, options.concurrency, options.weight)
         if options.plan:
             logger().info("%s", plan.prediction)
@@ -76,8 +76,9 @@ def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None)
             background.enter_context(every(STALLED_SECONDS, loop.cancel_stalled))
             later = options.retries - retries_in_slot(options)
             runs = _Batch(loop, old_items, limit, steps or Loop.run, works, standing, later).run(runner, plan)
-        done = [(work, each) for work, each in zip(works, runs, strict=True) if each.succeeded]
-        remember(adapter.target, [(work.history, each.duration or 0) for work, each in done])
+        done = [position for position, each in enumerate(runs) if each.succeeded]
+        durations = [(works[i].history(options.key), runs[i].duration or 0) for i in done[-MOST_REMEMBERED:]]
+        remember(adapter.target, durations)
         if len(done) < len(runs):
             raise _failure(adapter, works, runs, pool_stop)
     return runs
@@ -133,7 +134,7 @@ class _Batch:
         )
         self._loop.ledger.flush()
         unstarted = Run(Phase.NOT_STARTED.value)
-        return [replace(self._runs.get(i, unstarted), item=work.item) for i, work in enumerate(self._works)]
+        return [replace(self._runs.pop(i, unstarted), item=work.item) for i, work in enumerate(self._works)]
 
     def _task_runs(
         self, runner: Any, plan: Plan, items: int

@@ -52,7 +52,7 @@ def record_fan_out(
 ) -> Continuation:
     owner, call, root = run.owner, run.lineage[0], str(run.owner.root.id)
     target, digests = target_key(run.lineage, adapter), [digest(work.parameters) for work in works]
-    identities = names.number(f"identities of {target}", [work.identity for work in works])
+    identities = names.number(f"identities of {target}", [digest(work.item) for work in works])
     items = list(map(ListedItem, names.number(target, digests), identities, (work.label for work in works)))
     new = FanOut(
         id=uuid.uuid4().hex,

@@ -17,7 +17,8 @@ _task: ContextVar[str] = ContextVar("slotwise_task", default="")
 
 # For each flow run and task run around a call, which attempt of it made the call.
 _RunCounts = dict[UUID, int]
-_taken: defaultdict[UUID, dict[tuple[str, str], _RunCounts]] = defaultdict(dict)
+# By root flow run, scope and name.
+_taken: defaultdict[UUID, defaultdict[str, dict[str, _RunCounts]]] = defaultdict(lambda: defaultdict(dict))
 _lock = threading.Lock()
 
 
@@ -54,23 +55,24 @@ class Names:
         if context := TaskRunContext.get():
             self._run_counts[context.task_run.id] = context.task_run.run_count
         self._taken = _taken[runs[-1].id]
-        self._own: list[tuple[str, str]] = []
+        self._own: defaultdict[str, list[str]] = defaultdict(list)
 
     def __enter__(self) -> "Names":
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with _lock:
-            for key in self._own if error else ():
-                self._taken.pop(key, None)
+            for scope, names in self._own.items() if error else ():
+                for name in names:
+                    self._taken[scope].pop(name, None)
 
     def is_free(self, scope: str, name: str) -> bool:
-        then = self._taken.get((scope, name))
+        then = self._taken[scope].get(name)
         return then is None or any(self._run_counts.get(run, count) != count for run, count in then.items())
 
     def take(self, scope: str, name: str) -> None:
-        self._taken[scope, name] = self._run_counts
-        self._own.append((scope, name))
+        self._taken[scope][name] = self._run_counts
+        self._own[scope].append(name)
 
     def number(self, scope: str, digests: Sequence[str]) -> list[str]:
         """Name each digest `DIGESTxOCCURRENCE`, counting the equal ones that other calls have taken."""

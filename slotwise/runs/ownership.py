@@ -17,8 +17,8 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.states import Crashed
 
-from slotwise.runs.ledger.log import Log, as_json, chain, merged
-from slotwise.runs.ledger.records import FanOut, Record
+from slotwise.runs.ledger.log import Log, chain, merged
+from slotwise.runs.ledger.records import FanOut, Record, as_json
 from slotwise.runs.ledger.writer import NotOwner, Writer
 from slotwise.slots.pool import CANCELLED
 from slotwise.slots.stop import Stop

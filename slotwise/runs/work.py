@@ -24,14 +24,12 @@ class WorkItem:
     item: Mapping[str, Any]
     parameters: Parameters
     weight: float | None
-    # The shared parameters are no part of these two, because they often hold the day's date.
-    history: ItemKey
-    identity: str
+    label: str
+    # Its digest in the duration history. The shared parameters are left out, because they often hold the day's date.
+    history_digest: str
 
-    @property
-    def label(self) -> str:
-        text = describe(self.item) or "run"
-        return text if len(text) <= 100 else f"{text[:97]}..."
+    def history(self, key: Sequence[str] | None) -> ItemKey:
+        return ItemKey.of(self.item, key or ())._replace(whole=self.history_digest)
 
 
 class TaskItems:
@@ -87,8 +85,13 @@ def _work(
     own = _declared(
         adapter, {n: v for n, v in values.items() if n not in item.blank or n.casefold() not in overridden}
     )
-    history = ItemKey.of(source, key)._replace(whole=digest(source if is_made_from_source else own or shared))
-    return WorkItem(source, adapter.prepare({**shared, **own}), size, history, digest(source))
+    history_digest = digest(source if is_made_from_source else own or shared)
+    return WorkItem(source, adapter.prepare({**shared, **own}), size, _label(source), history_digest)
+
+
+def _label(item: Mapping[str, Any]) -> str:
+    text = describe(item) or "run"
+    return text if len(text) <= 100 else f"{text[:97]}..."
 
 
 def _field(values: Mapping[str, Any], name: str, purpose: str) -> str:

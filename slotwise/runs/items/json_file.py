@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
@@ -123,7 +124,7 @@ class _JsonReader:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(values := dict(pairs)) < len(pairs):
+    if len(values := {sys.intern(name): value for name, value in pairs}) < len(pairs):
         raise ValueError(
             f"the name {Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice"
         )

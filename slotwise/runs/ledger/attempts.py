@@ -37,10 +37,10 @@ class Ledger:
         self._items = writer.log.contents.scopes[fan_out.scope]
         self._lock = threading.Lock()
         self._attempt_of_run = {
-            each.run_id: (each.entry, each.number)
+            run_id: each
             for item in list(self._items.values())
-            for each in _all_attempts(item)
-            if each.run_id
+            for each in item.all_attempts()
+            if (run_id := each.run_id)
         }
 
     def latest(self, entry: str) -> AttemptRecord | None:
@@ -68,9 +68,11 @@ class Ledger:
         """Store the intent of the next attempt. False says that another process of this run is the one to send it."""
         last = self.latest(entry)
         intent = {"at": _now(), "nonce": uuid.uuid4().hex, "parameters": parameters}
-        new = AttemptRecord(entry, last.number + 1 if last else 1, intent)
+        new = AttemptRecord(entry, last.number + 1 if last else 1)
+        new.intent = intent
         self._writer.append([fact_record(self._fan_out.scope, new, "intent")], self._stop)
-        stored = self._items[item_of(entry)].entries[entry][new.number]
+        stored = self._items[item_of(entry)].numbered(entry, new.number)
+        assert stored
         return stored, (stored.intent or {})["nonce"] == intent["nonce"]
 
     def attempt(self, record: AttemptRecord) -> Attempt:
@@ -78,11 +80,10 @@ class Ledger:
 
     def assign(self, record: AttemptRecord, run_ids: list[str]) -> list[str]:
         """Those of `run_ids` that belong to no other attempt. If that is just one, it now belongs to this attempt."""
-        this = (record.entry, record.number)
         with self._lock:
-            free = [run_id for run_id in run_ids if self._attempt_of_run.get(run_id, this) == this]
+            free = [run_id for run_id in run_ids if self._attempt_of_run.get(run_id, record) is record]
             if len(free) == 1:
-                self._attempt_of_run[free[0]] = this
+                self._attempt_of_run[free[0]] = record
         return free
 
     def started(self, record: AttemptRecord, run_id: str, url: str | None) -> None:
@@ -119,8 +120,8 @@ class Ledger:
     def at_the_new_owner(self, record: AttemptRecord) -> tuple[AttemptRecord | None, set[str | None]]:
         """The attempt as the process that took over has recorded it, and the ids of all runs that it knows."""
         items = merged(chain(Log(self._writer.log.flow_run_id))).scopes[self._fan_out.scope]
-        known = {each.run_id for item in items.values() for each in _all_attempts(item)}
-        return items[item_of(record.entry)].entries[record.entry].get(record.number), known
+        known = {each.run_id for item in items.values() for each in item.all_attempts()}
+        return items[item_of(record.entry)].numbered(record.entry, record.number), known
 
     def _note(self, record: AttemptRecord, fact: str, value: Record) -> None:
         setattr(record, fact, value)
@@ -135,21 +136,17 @@ class Ledger:
 
 def attempt_of(fan_out: FanOut, item: ItemRecords, record: AttemptRecord) -> Attempt:
     """The attempt as an adapter gets it."""
-    assert record.intent
+    intent = record.intent
+    assert intent
     # Runs that version 1 of the ledger started are found by this key, so its text never changes.
     text = f"{fan_out.home} slotwise1-{fan_out.target}-{record.entry}-{record.number}-"
-    attempts = item.entries[record.entry]
-    earlier = (attempts[number] for number in sorted(attempts, reverse=True) if number < record.number)
+    earlier = (each for each in reversed(item.entries[record.entry]) if each.number < record.number)
     return Attempt(
         key=f"sw-{hashlib.sha256(text.encode()).hexdigest()[:32]}",
-        parameters=record.intent["parameters"],
-        since=datetime.fromisoformat(record.intent["at"]),
+        parameters=intent["parameters"],
+        since=datetime.fromisoformat(intent["at"]),
         previous=next((each.run_id for each in earlier if each.run_id), None),
     )
-
-
-def _all_attempts(item: ItemRecords) -> list[AttemptRecord]:
-    return [each for attempts in list(item.entries.values()) for each in list(attempts.values())]
 
 
 def _now() -> str:

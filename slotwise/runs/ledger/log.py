@@ -26,8 +26,8 @@ class Log:
         for record in version1.converted(flow_run_id, inputs):
             self.contents.apply(record)
         self._length = 0
-        while group := inputs.get(self._next_key):
-            self._take(group["records"])
+        while text := inputs.pop(self._next_key, None):
+            self._take(json.loads(text)["records"])
 
     def refresh(self) -> None:
         """Read the groups that other processes have appended."""
@@ -56,16 +56,13 @@ class Log:
         return f"{PREFIX}{self._length + 1:09}"
 
     def _read_next(self) -> Record | None:
-        return self._store.read(self._next_key).get(self._next_key)
+        text = self._store.read(self._next_key).get(self._next_key)
+        return json.loads(text) if text else None
 
     def _take(self, records: Sequence[Record]) -> None:
         for record in records:
             self.contents.apply(record)
         self._length += 1
-
-
-def as_json(record: Record) -> str:
-    return json.dumps(record, default=str, separators=(",", ":"))
 
 
 def chain(first: Log, stop_at: UUID | None = None) -> list[Log]:

@@ -63,4 +63,4 @@ def load(flow_run_id: UUID, stored: Record, stop: Stop) -> Any:
     if "json" in stored:
         return decode(stored["json"])
     parts = InputStore(flow_run_id, stop).read(stored["inputs"])
-    return decode(zlib.decompress(base64.b64decode("".join(parts[key] for key in sorted(parts)))))
+    return decode(zlib.decompress(base64.b64decode("".join(json.loads(parts[key]) for key in sorted(parts)))))

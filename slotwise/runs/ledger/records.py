@@ -1,5 +1,6 @@
 """The ledger's records, and the state that they add up to. Nothing here talks to a server."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,20 +13,38 @@ Record = dict[str, Any]
 FACTS = ("intent", "run", "cancel", "end")
 ITEMS_PER_RECORD = 500
 
+as_json = json.JSONEncoder(default=str, separators=(",", ":")).encode
 
-@dataclass(slots=True)
+
+class _Fact:
+    """An attribute that is kept as JSON text, which takes half the memory that its objects would."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._slot = f"_{name}"
+
+    def __get__(self, attempt: "AttemptRecord", _: type) -> Record | None:
+        text = getattr(attempt, self._slot, None)
+        return json.loads(text) if text else None
+
+    def __set__(self, attempt: "AttemptRecord", value: Record) -> None:
+        setattr(attempt, self._slot, as_json(value))
+
+
 class AttemptRecord:
     """What the ledger holds of one attempt. Each of its four facts is written once."""
 
-    entry: str
-    number: int
+    __slots__ = ("_cancel", "_end", "_intent", "_run", "entry", "number")
+
     # Stored before anything is sent.
-    intent: Record | None = None
+    intent = _Fact()
     # Stored once the run's id is known.
-    run: Record | None = None
+    run = _Fact()
     # Stored before a cancel is sent.
-    cancel: Record | None = None
-    end: Record | None = None
+    cancel = _Fact()
+    end = _Fact()
+
+    def __init__(self, entry: str, number: int) -> None:
+        self.entry, self.number = entry, number
 
     @property
     def run_id(self) -> str | None:
@@ -33,20 +52,30 @@ class AttemptRecord:
 
     @property
     def succeeded(self) -> bool:
-        return self.end is not None and self.end["phase"] == Phase.SUCCEEDED
+        return (self.end or {}).get("phase") == Phase.SUCCEEDED
 
 
 @dataclass(slots=True)
 class ItemRecords:
-    """An item's attempts, by entry and number. An item that runs in parts has an entry `ITEM-PART` for each."""
+    """An item's attempts, by entry and oldest first. An item that runs in parts has an entry `ITEM-PART` for each."""
 
-    entries: defaultdict[str, dict[int, AttemptRecord]] = field(default_factory=lambda: defaultdict(dict))
+    entries: dict[str, tuple[AttemptRecord, ...]] = field(default_factory=dict)
     # How the item as a whole ended. A new attempt clears it.
     outcome: Record | None = None
 
     def latest(self, entry: str) -> AttemptRecord | None:
         attempts = self.entries.get(entry)
-        return attempts[max(attempts)] if attempts else None
+        return attempts[-1] if attempts else None
+
+    def numbered(self, entry: str, number: int) -> AttemptRecord | None:
+        return next((each for each in reversed(self.entries.get(entry, ())) if each.number == number), None)
+
+    def add(self, attempt: AttemptRecord) -> None:
+        attempts = [*self.entries.get(attempt.entry, ()), attempt]
+        self.entries[attempt.entry] = tuple(sorted(attempts, key=lambda each: each.number))
+
+    def all_attempts(self) -> list[AttemptRecord]:
+        return [each for attempts in list(self.entries.values()) for each in attempts]
 
     def all_latest(self) -> list[AttemptRecord]:
         return [last for entry in list(self.entries) if (last := self.latest(entry))]
@@ -124,7 +153,8 @@ class Contents:
         self.rounds: dict[str, Record] = {}
         # Whether a resume has already chosen the earlier run to continue.
         self.has_inherited = False
-        self._item_lists: defaultdict[str, dict[int, list[list[str]]]] = defaultdict(dict)
+        # Each list of items in pieces of JSON text, by the position at which a piece starts.
+        self._item_lists: defaultdict[str, dict[int, str]] = defaultdict(dict)
 
     @property
     def owner(self) -> Record | None:
@@ -141,18 +171,19 @@ class Contents:
                 self.ownership.append(record)
             case "intent" | "run" | "cancel" | "end" as fact:
                 item = self.scopes[record["scope"]][item_of(record["entry"])]
-                attempts, number = item.entries[record["entry"]], record["number"]
-                attempt = attempts.get(number) or AttemptRecord(record["entry"], number)
+                known = item.numbered(record["entry"], record["number"])
+                attempt = known or AttemptRecord(record["entry"], record["number"])
                 if getattr(attempt, fact) is None:
                     setattr(attempt, fact, record["value"])
                     item.outcome = None if fact == "intent" else item.outcome
-                attempts[number] = attempt
+                if not known:
+                    item.add(attempt)
             case "outcome":
                 self.scopes[record["scope"]][record["item"]].outcome = record["value"]
             case "fan-out":
                 self.fan_outs.setdefault(record["value"]["id"], FanOut(**record["value"]))
             case "items":
-                self._item_lists[record["list"]][record["start"]] = record["value"]
+                self._item_lists[record["list"]][record["start"]] = as_json(record["value"])
             case "task":
                 self.tasks[record["name"]] = record["value"]
             case "task-item":
@@ -170,12 +201,13 @@ class Contents:
     def export(self) -> Iterator[Record]:
         """Records that rebuild the fan-outs in another flow run's ledger."""
         for name, chunks in self._item_lists.items():
-            for start, items in chunks.items():
-                yield {"type": "items", "list": name, "start": start, "value": items}
+            for start, text in chunks.items():
+                yield {"type": "items", "list": name, "start": start, "value": json.loads(text)}
         for scope, by_name in self.scopes.items():
             for name, item in by_name.items():
-                for attempt in (each for attempts in item.entries.values() for each in attempts.values()):
-                    yield from (fact_record(scope, attempt, f) for f in FACTS if getattr(attempt, f))
+                for attempt in item.all_attempts():
+                    records = (fact_record(scope, attempt, fact) for fact in FACTS)
+                    yield from (record for record in records if record["value"])
                 if item.outcome:
                     yield {"type": "outcome", "scope": scope, "item": name, "value": item.outcome}
         yield from map(fan_out_record, self.fan_outs.values())
@@ -184,7 +216,7 @@ class Contents:
         if fan_out.items is None:
             return [ListedItem(name, name, "") for name in list(self.scopes[fan_out.scope])]
         chunks = self._item_lists[fan_out.items]
-        return [ListedItem(*item) for start in sorted(chunks) for item in chunks[start]]
+        return [ListedItem(*item) for start in sorted(chunks) for item in json.loads(chunks[start])]
 
     def versions(self, fan_out: FanOut) -> list[FanOut]:
         """The fan-out and those that it replaces, newest first."""

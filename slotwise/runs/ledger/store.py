@@ -1,10 +1,9 @@
 """Write-once JSON values, kept as the inputs of a flow run, where every worker sees them."""
 
-import json
 import time
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 from uuid import UUID
 
 import httpx
@@ -44,12 +43,12 @@ class InputStore:
             return False
         return True
 
-    def read(self, prefix: str) -> dict[str, Any]:
-        """The values whose keys start with `prefix`. A flow run that has been deleted has none."""
+    def read(self, prefix: str) -> dict[str, str]:
+        """The JSON texts whose keys start with `prefix`. A flow run that has been deleted has none."""
         found = self._call(
             lambda: self._client.filter_flow_run_input(self.flow_run_id, prefix, 10_000_000, set())
         )
-        return {each.key: json.loads(each.value) for each in found}
+        return {each.key: each.value for each in found}
 
     def _call(self, request: Callable[[], T]) -> T:
         deadline = time.monotonic() + OUTAGE_SECONDS

@@ -1,5 +1,6 @@
 """Reading a ledger of the format `slotwise1`, which had one input for each fact."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
@@ -11,17 +12,17 @@ PREFIX = "slotwise1-"
 _CALL, _DONE, _RESUMES = f"{PREFIX}step-", f"{PREFIX}done-", f"{PREFIX}resumes"
 
 
-def converted(root: UUID, inputs: dict[str, Any]) -> Iterator[Record]:
+def converted(root: UUID, inputs: dict[str, str]) -> Iterator[Record]:
     """A root flow run's inputs as today's records, with the calls of the runs that it resumed."""
     inputs_of = {str(root): inputs}
 
-    def read(flow_run: str) -> dict[str, Any]:
+    def read(flow_run: str) -> dict[str, str]:
         if flow_run not in inputs_of:
             inputs_of[flow_run] = InputStore(UUID(flow_run)).read(PREFIX)
         return inputs_of[flow_run]
 
     chain = [str(root)]
-    while (earlier := read(chain[-1]).get(_RESUMES, {}).get("root")) and earlier not in chain:
+    while (earlier := json.loads(read(chain[-1]).get(_RESUMES, "{}")).get("root")) and earlier not in chain:
         chain.append(earlier)
     fan_outs: dict[str, FanOut] = {}
     for flow_run in chain:
@@ -47,5 +48,5 @@ def converted(root: UUID, inputs: dict[str, Any]) -> Iterator[Record]:
         yield {"type": "inherited"}
 
 
-def _under(prefix: str, inputs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    return ((key.removeprefix(prefix), value) for key, value in inputs.items() if key.startswith(prefix))
+def _under(prefix: str, inputs: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    return ((key.removeprefix(prefix), json.loads(inputs[key])) for key in inputs if key.startswith(prefix))

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from uuid import UUID
 
-from slotwise.runs.ledger.log import Log, as_json
-from slotwise.runs.ledger.records import Record
+from slotwise.runs.ledger.log import Log
+from slotwise.runs.ledger.records import Record, as_json
 from slotwise.runs.ledger.store import OUTAGE_SECONDS, LedgerUnavailable, unavailable
 from slotwise.service import OutcomeUnknown
 from slotwise.slots.stop import Stop
@@ -56,14 +56,14 @@ class Writer:
 
     def submit(self, records: Iterable[Record], can_wait: bool = False) -> None:
         """Queue the records, which are stored in order. Those that can wait go out with the next write."""
-        self._queue.extend((as_json(record), None) for record in records)
+        self._queue.extend((text, None) for text in _joined(records))
         if not can_wait:
             self._wake.set()
 
     def append(self, records: Iterable[Record], stop: Stop) -> None:
         """Return once the records are stored. Raises NotOwner or LedgerUnavailable."""
         self.check()
-        queued: list[tuple[str, Future[None]]] = [(as_json(record), Future()) for record in records]
+        queued: list[tuple[str, Future[None]]] = [(text, Future()) for text in _joined(records)]
         self._queue.extend(queued)
         self._wake.set()
         for _, future in queued:
@@ -118,8 +118,9 @@ class Writer:
             self.on_change()
 
     def _write_group(self) -> None:
-        group, size = [], 0
-        while self._queue and size < MOST_GROUP_BYTES:
+        group: list[tuple[str, Future[None] | None]] = []
+        size = 0
+        while self._queue and (not group or size + len(self._queue[0][0]) <= MOST_GROUP_BYTES):
             group.append(self._queue.popleft())
             size += len(group[-1][0])
         if self._queue:
@@ -138,3 +139,16 @@ class Writer:
         else:
             for future in futures:
                 future.set_result(None)
+
+
+def _joined(records: Iterable[Record]) -> Iterator[str]:
+    """The records as JSON, joined by commas into pieces of about a group's size."""
+    texts, size = [], 0
+    for record in records:
+        texts.append(as_json(record))
+        size += len(texts[-1])
+        if size >= MOST_GROUP_BYTES:
+            yield ",".join(texts)
+            texts, size = [], 0
+    if texts:
+        yield ",".join(texts)

@@ -220,7 +220,7 @@ def test_neither_statements_nor_their_secrets_reach_the_ledger_or_an_error(slotw
     @flow
     def parent():
         error = sql_script("s.sql", "x.duckdb", return_state=True).message
-        return error, json.dumps(InputStore(current_flow_run().id).read(""))
+        return error, " ".join(InputStore(current_flow_run().id).read("").values())
 
     error, ledger = parent()
 
