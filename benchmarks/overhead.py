@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 from benchmarks.fan_out import SERVICES, Bench, bench
 from benchmarks.harness import measure, print_table
@@ -59,7 +60,7 @@ def filling(bench: Bench, slots: int = 500) -> Row:
 
 
 def inserts(url: str, folder: Path, count: int = 3000) -> Iterator[Row]:
-    """The script notes the time before and after its INSERTs."""
+    """Start-up is the time of the same script with no INSERT. It varies, so each figure is a median of nine."""
     import duckdb
     import psycopg2
     from prefect.settings import PREFECT_API_URL, temporary_settings
@@ -78,15 +79,17 @@ def inserts(url: str, folder: Path, count: int = 3000) -> Iterator[Row]:
             assert done.stdout.split()[-1:] == [str(len(script))], done.stderr
             return done.seconds
 
-        ours = min(seconds(statements) for _ in range(2)) - min(seconds([]) for _ in range(2))
-        execute("DROP TABLE IF EXISTS t")
-        execute(create)
-        began = time.perf_counter()
-        for statement in statements:
-            execute(statement)
-        return row(
-            f"{count:,} INSERTs, {engine}", "The driver in autocommit", ours, time.perf_counter() - began
-        )
+        def bare_seconds() -> float:
+            execute("DROP TABLE IF EXISTS t")
+            execute(create)
+            began = time.perf_counter()
+            for statement in statements:
+                execute(statement)
+            return time.perf_counter() - began
+
+        times = [(seconds(statements) - seconds([]), bare_seconds()) for _ in range(9)]
+        ours, bare = map(median, zip(*times, strict=True))
+        return row(f"{count:,} INSERTs, {engine}", "The driver in autocommit", ours, bare)
 
     with postgres() as database, temporary_settings({PREFECT_API_URL: url}):
         SqlAlchemyConnector(connection_info=database.replace("postgresql", "postgresql+psycopg2", 1)).save(

@@ -12,6 +12,7 @@ from slotwise.common.errors import SlotwiseError
 
 # Stands for any string or quoted name, so that none is ever taken for a keyword.
 QUOTED = "'"
+_QUOTED_TOKENS = {TokenType.IDENTIFIER, *(each for each in TokenType if each.name.endswith("STRING"))}
 
 _CELL = re.compile(r"^-- COMMAND -{10}$", re.M)
 _BARE_URL = re.compile(r"(?<=\s)(file://[^\s;'\"]+|(s3\w*|gcs|azure)://((?!\*/)[^\s;'\"$])+)", re.I)
@@ -125,9 +126,7 @@ def _words(script: str, dialect: str) -> list[Word]:
         raise unreadable(script, position, "a string, quoted name or comment is not closed.") from None
     return [
         Word(
-            QUOTED
-            if token.token_type == TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")
-            else token.text.upper(),
+            QUOTED if token.token_type in _QUOTED_TOKENS else token.text.upper(),
             token.text,
             token.start,
             token.end + 1,
