@@ -68,10 +68,9 @@ class Ledger:
         """Store the intent of the next attempt. False says that another process of this run is the one to send it."""
         last = self.latest(entry)
         intent = {"at": _now(), "nonce": uuid.uuid4().hex, "parameters": parameters}
-        new = AttemptRecord(entry, last.number + 1 if last else 1)
-        new.intent = intent
-        self._writer.append([fact_record(self._fan_out.scope, new, "intent")], self._stop)
-        stored = self._items[item_of(entry)].numbered(entry, new.number)
+        number = last.number + 1 if last else 1
+        self._writer.append([fact_record(self._fan_out.scope, entry, number, "intent", intent)], self._stop)
+        stored = self._items[item_of(entry)].numbered(entry, number)
         assert stored
         return stored, (stored.intent or {})["nonce"] == intent["nonce"]
 
@@ -125,13 +124,14 @@ class Ledger:
 
     def _note(self, record: AttemptRecord, fact: str, value: Record) -> None:
         setattr(record, fact, value)
+        records = [fact_record(self._fan_out.scope, record.entry, record.number, fact, value)]
         # A start that was answered this soon after a confirmation is one that any new owner waits for and finds.
         if self._can_wait and (fact == "end" or (fact == "run" and self._writer.is_confirmed)):
-            self._writer.submit([fact_record(self._fan_out.scope, record, fact)], can_wait=True)
+            self._writer.submit(records, can_wait=True)
             return
         # Only the intent is needed for safety, because a later process can ask the service for the rest.
         with suppress(LedgerUnavailable):
-            self._writer.append([fact_record(self._fan_out.scope, record, fact)], self._stop)
+            self._writer.append(records, self._stop)
 
 
 def attempt_of(fan_out: FanOut, item: ItemRecords, record: AttemptRecord) -> Attempt:

@@ -206,8 +206,9 @@ class Contents:
         for scope, by_name in self.scopes.items():
             for name, item in by_name.items():
                 for attempt in item.all_attempts():
-                    records = (fact_record(scope, attempt, fact) for fact in FACTS)
-                    yield from (record for record in records if record["value"])
+                    for fact in FACTS:
+                        if value := getattr(attempt, fact):
+                            yield fact_record(scope, attempt.entry, attempt.number, fact, value)
                 if item.outcome:
                     yield {"type": "outcome", "scope": scope, "item": name, "value": item.outcome}
         yield from map(fan_out_record, self.fan_outs.values())
@@ -251,9 +252,8 @@ class Contents:
         return list(found.values())
 
 
-def fact_record(scope: str, attempt: AttemptRecord, fact: str) -> Record:
-    place = {"scope": scope, "entry": attempt.entry, "number": attempt.number}
-    return {"type": fact, **place, "value": getattr(attempt, fact)}
+def fact_record(scope: str, entry: str, number: int, fact: str, value: Record) -> Record:
+    return {"type": fact, "scope": scope, "entry": entry, "number": number, "value": value}
 
 
 def fan_out_record(fan_out: FanOut) -> Record:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from slotwise.runs.ledger.records import FanOut, Record, fan_out_record
+from slotwise.runs.ledger.records import FanOut, Record, fact_record, fan_out_record
 from slotwise.runs.ledger.store import InputStore
 
 PREFIX = "slotwise1-"
@@ -35,13 +35,7 @@ def converted(root: UUID, inputs: dict[str, str]) -> Iterator[Record]:
     for home, target in {(each.home, each.target) for each in fan_outs.values()}:
         for key, value in _under(f"{PREFIX}{target}-", read(home)):
             entry, number, fact = key.rsplit("-", 2)
-            yield {
-                "type": fact,
-                "scope": f"{home}/{target}",
-                "entry": entry,
-                "number": int(number),
-                "value": value,
-            }
+            yield fact_record(f"{home}/{target}", entry, int(number), fact, value)
     yield from map(fan_out_record, fan_outs.values())
     yield from ({"type": "done", "key": key, **value} for key, value in _under(_DONE, inputs))
     if _RESUMES in inputs:
