@@ -12,7 +12,7 @@ from slotwise.runs.items import Item, load_items
 from slotwise.runs.options import RunOptions
 from slotwise.runs.results import describe
 from slotwise.service import Adapter, Parameters
-from slotwise.slots.history import ItemKey
+from slotwise.slots.history import ItemKey, field_digests
 
 MOST_PROBLEMS = 10
 
@@ -29,7 +29,7 @@ class WorkItem:
     history_digest: str
 
     def history(self, key: Sequence[str] | None) -> ItemKey:
-        return ItemKey.of(self.item, key or ())._replace(whole=self.history_digest)
+        return ItemKey(self.history_digest, field_digests(self.item, key or ()))
 
 
 class TaskItems:

@@ -32,10 +32,14 @@ class ItemKey(NamedTuple):
 
     @classmethod
     def of(cls, item: object, first: Sequence[str] = ()) -> "ItemKey":
-        """Of an item with very many fields, those named in `first` and the next few are kept."""
-        values = {str(k).casefold(): v for k, v in item.items()} if isinstance(item, Mapping) else {}
-        names = [name for name in dict.fromkeys([*map(str.casefold, first), *values]) if name in values]
-        return cls(digest(item), {name: digest(str(values[name]))[:8] for name in names[:MOST_FIELDS]})
+        return cls(digest(item), field_digests(item, first))
+
+
+def field_digests(item: object, first: Sequence[str]) -> dict[str, str]:
+    """Of an item with very many fields, those named in `first` and the next few are kept."""
+    values = {str(k).casefold(): v for k, v in item.items()} if isinstance(item, Mapping) else {}
+    names = [name for name in dict.fromkeys([*map(str.casefold, first), *values]) if name in values]
+    return {name: digest(str(values[name]))[:8] for name in names[:MOST_FIELDS]}
 
 
 def estimate(target: str, items: Sequence[ItemKey], key: Sequence[str] | None = None) -> list[float | None]:
