@@ -17,7 +17,7 @@ from pathlib import Path
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from benchmarks.harness import Measured, measure, print_table
-from slotwise.slots.plan import foreach, makespan
+from slotwise.engine.order import foreach, makespan
 from tests.support.adf import Factory
 from tests.support.databricks import Workspace
 from tests.support.postgres import postgres

@@ -54,7 +54,7 @@ def read(path: Path) -> None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from slotwise.services.stocks.prices import ReadOptions, read_prices
+    from slotwise.stocks.prices import ReadOptions, read_prices
 
     start = time.perf_counter()
     table = read_prices(path.read_bytes(), path.name, "", ReadOptions()).table

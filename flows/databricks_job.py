@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from prefect import flow
 from pydantic import Field
 
-from slotwise.runs import options as o
-from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.results import Run
+from slotwise.engine import options as o
+from slotwise.engine.batch import run_items
+from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run
 from slotwise.services.databricks.adapter import DatabricksAdapter
-from slotwise.slots.plan import Plan
 
 
 @flow(name="databricks-job", flow_run_name=named_for("databricks", "job", "submit"), **REMOTE_FLOW)
@@ -37,7 +37,7 @@ def databricks_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
-) -> list[Run] | Plan:
+) -> list[Run] | Order:
     """Run a Databricks job for each item, longest first, and return each run with its tasks' outputs."""
     options = o.RunOptions.among(locals())
     return run_items(DatabricksAdapter(credentials, job, submit), options)

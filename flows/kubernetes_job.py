@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal
 from prefect import flow
 from pydantic import Field
 
-from slotwise.runs import options as o
-from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.results import Run
+from slotwise.engine import options as o
+from slotwise.engine.batch import run_items
+from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run
 from slotwise.services.containers import program as p
 from slotwise.services.containers.overlay import as_template
 from slotwise.services.kubernetes.manifest import Pod
-from slotwise.slots.plan import Plan
 
 
 @flow(name="kubernetes-job", flow_run_name=named_for("kubernetes", "image"), **REMOTE_FLOW)
@@ -58,7 +58,7 @@ def kubernetes_job(
         dict[str, Any] | None,
         Field(description="Parts of a pod spec to lay over the default, such as tolerations."),
     ] = None,
-) -> list[Run] | Plan:
+) -> list[Run] | Order:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
     from slotwise.services.kubernetes.adapter import KubernetesAdapter  # An extra: the flow loads without it.
 

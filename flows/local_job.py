@@ -2,14 +2,14 @@
 
 from prefect import flow
 
-from slotwise.runs import options as o
-from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.results import Run
+from slotwise.engine import options as o
+from slotwise.engine.batch import run_items
+from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run
 from slotwise.services.containers import program as p
 from slotwise.services.local.adapter import LocalAdapter
-from slotwise.slots.plan import Plan
 
 
 @flow(name="local-job", flow_run_name=named_for("local"), **REMOTE_FLOW)
@@ -29,7 +29,7 @@ def local_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
-) -> list[Run] | Plan:
+) -> list[Run] | Order:
     """Run a process for each item, each in a checkout of its own."""
     options = o.RunOptions.among(locals())
     program = p.Program([], args or [], env or {}, secrets or {}, checkout)

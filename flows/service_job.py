@@ -7,13 +7,13 @@ from prefect import flow
 from pydantic import Field
 
 from slotwise import registry
-from slotwise.runs import options as o
-from slotwise.runs.batch import run_items
-from slotwise.runs.calls import options_model
-from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.results import Run
-from slotwise.slots.plan import Plan
+from slotwise.engine import options as o
+from slotwise.engine.batch import run_items
+from slotwise.engine.calls import options_model
+from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run
 
 
 @flow(name="service-job", flow_run_name=named_for("", "service"), **REMOTE_FLOW)
@@ -33,7 +33,7 @@ def service_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
-) -> list[Run] | Plan:
+) -> list[Run] | Order:
     """Run a registered service for each item, longest first, and return each run's id, state and duration."""
     shared = o.RunOptions.among(locals())
     registration = registry.find(service)

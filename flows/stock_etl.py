@@ -2,17 +2,17 @@
 
 from prefect import flow
 
-from slotwise.runs.flow_settings import named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.notify import notify_failure
-from slotwise.runs.options import Notify
-from slotwise.services.stocks import parameters as p
-from slotwise.services.stocks.report import report
-from slotwise.services.stocks.sources import find_files
-from slotwise.services.stocks.staging import open_staging
-from slotwise.services.stocks.steps import extract, load, prune, stage_files, task_runner
-from slotwise.services.stocks.summary import Summary
-from slotwise.services.stocks.warehouses import open_warehouse
+from slotwise.engine.flow_settings import named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.options import Notify
+from slotwise.server.notifications import notify_failure
+from slotwise.stocks import parameters as p
+from slotwise.stocks.report import report
+from slotwise.stocks.sources import find_files
+from slotwise.stocks.staging import open_staging
+from slotwise.stocks.steps import extract, load, prune, stage_files, task_runner
+from slotwise.stocks.summary import Summary
+from slotwise.stocks.warehouses import open_warehouse
 
 
 @flow(

@@ -5,17 +5,17 @@ from typing import Annotated, Any, cast
 from prefect import flow
 from pydantic import Field
 
+from slotwise.engine import options as o
+from slotwise.engine.cancel import cancel_remote_runs
+from slotwise.engine.flow_settings import named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.options import Notify
+from slotwise.engine.results import Run
 from slotwise.flows.adf_pipeline import adf_pipeline
 from slotwise.flows.databricks_job import databricks_job
 from slotwise.flows.stock_etl import stock_etl
-from slotwise.runs import options as o
-from slotwise.runs.cancel import cancel_remote_runs
-from slotwise.runs.flow_settings import named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.notify import notify_failure
-from slotwise.runs.options import Notify
-from slotwise.runs.results import Run
-from slotwise.services.stocks import parameters as p
+from slotwise.server.notifications import notify_failure
+from slotwise.stocks import parameters as p
 
 
 @flow(

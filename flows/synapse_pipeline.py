@@ -5,13 +5,13 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from slotwise.runs import options as o
-from slotwise.runs.batch import run_items
-from slotwise.runs.flow_settings import REMOTE_FLOW, named_for
-from slotwise.runs.managed import managed
-from slotwise.runs.results import Run
+from slotwise.engine import options as o
+from slotwise.engine.batch import run_items
+from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
+from slotwise.engine.managed import managed
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run
 from slotwise.services.synapse.adapter import SynapseAdapter
-from slotwise.slots.plan import Plan
 
 
 @flow(name="synapse-pipeline", flow_run_name=named_for("synapse", "pipeline"), **REMOTE_FLOW)
@@ -31,7 +31,7 @@ def synapse_pipeline(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
-) -> list[Run] | Plan:
+) -> list[Run] | Order:
     """Run a Synapse pipeline for each item, longest first, and return each run's id, state and duration."""
     options = o.RunOptions.among(locals())
     return run_items(SynapseAdapter(workspace, pipeline), options)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 from slotwise.common.errors import SlotwiseError, UsageError
 
 if TYPE_CHECKING:
-    from slotwise.runs.cancel import cancel_remote_runs
-    from slotwise.runs.results import Run, RunsFailed
-    from slotwise.slots.fanout import fan_out
-    from slotwise.slots.stop import stopping
+    from slotwise.common.stop import stopping
+    from slotwise.engine.cancel import cancel_remote_runs
+    from slotwise.engine.mapping import fan_out
+    from slotwise.engine.results import Run, RunsFailed
 
 __all__ = ["Run", "RunsFailed", "SlotwiseError", "UsageError", "cancel_remote_runs", "fan_out", "stopping"]
 
 # Imported on first use: most of them bring Prefect, which `slotwise --help` must not wait for.
 _HOMES = {
-    "Run": "runs.results",
-    "RunsFailed": "runs.results",
-    "cancel_remote_runs": "runs.cancel",
-    "fan_out": "slots.fanout",
-    "stopping": "slots.stop",
+    "Run": "engine.results",
+    "RunsFailed": "engine.results",
+    "cancel_remote_runs": "engine.cancel",
+    "fan_out": "engine.mapping",
+    "stopping": "common.stop",
 }
 
 

@@ -1,6 +1,6 @@
 """The names that generated modules import. Users have stored those modules, so this path never changes."""
 
-from slotwise.runs.notify import notify_failure
-from slotwise.runs.options import Notify
+from slotwise.engine.options import Notify
+from slotwise.server.notifications import notify_failure
 
 __all__ = ["Notify", "notify_failure"]

@@ -1,4 +1,4 @@
-"""Finding services by name: the folders of slotwise.services, and the entry points of other packages."""
+"""Finding services by name: the built-in ones, and the entry points of other packages."""
 
 import pkgutil
 import re
@@ -12,6 +12,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.service import Service
 
 GROUP = "slotwise.services"
+PACKAGES = ("slotwise.services", "slotwise.vaults")
 
 
 class BrokenService(SlotwiseError):
@@ -26,9 +27,12 @@ class PlugIns:
 
 @cache
 def built_in() -> dict[str, Service]:
-    """Every Service that the `__init__.py` of a folder in slotwise.services defines."""
-    folders = pkgutil.iter_modules(import_module(GROUP).__path__, f"{GROUP}.")
-    defined = (value for folder in folders for value in list(vars(import_module(folder.name)).values()))
+    """Every Service that the `__init__.py` of the stock ETL, or of a folder in one of PACKAGES, defines."""
+    folders = (
+        each for name in PACKAGES for each in pkgutil.iter_modules(import_module(name).__path__, f"{name}.")
+    )
+    modules = map(import_module, ["slotwise.stocks", *(folder.name for folder in folders)])
+    defined = (value for module in modules for value in list(vars(module).values()))
     return {value.name: value for value in defined if isinstance(value, Service)}
 
 

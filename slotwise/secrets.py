@@ -19,8 +19,8 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from slotwise import registry
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
-from slotwise.common.values import as_text
 from slotwise.service import Busy, ReplyLost, Unreachable
+from slotwise.values.codec import as_text
 
 B = TypeVar("B", bound=Block)
 

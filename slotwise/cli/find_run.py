@@ -9,8 +9,8 @@ from prefect.client.schemas import FlowRun
 from prefect.client.schemas.filters import FlowRunFilter
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.runs.similar_runs import newest_first
-from slotwise.slots.lineage import lineage
+from slotwise.engine.similar_runs import newest_first
+from slotwise.server.lineage import lineage
 
 # The first digits of an id are looked for among this many of the newest runs.
 MOST_RUNS_SEARCHED = 2000

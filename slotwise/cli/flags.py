@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from slotwise.common.errors import UsageError
 from slotwise.common.output import Format
-from slotwise.runs.options import SHARED, RunOptions
+from slotwise.engine.options import SHARED, RunOptions
 
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True, json_list=False)]
 

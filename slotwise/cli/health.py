@@ -13,7 +13,7 @@ from prefect.exceptions import ObjectNotFound
 
 from slotwise import registry
 from slotwise.common.errors import SlotwiseError
-from slotwise.runs import recovery
+from slotwise.server import recovery
 
 POOL = "slotwise"
 ANSWER_SECONDS = 45

@@ -27,8 +27,8 @@ def logs(
     from prefect.client.orchestration import get_client
 
     from slotwise.cli.find_run import find_root
+    from slotwise.cli.log_lines import LogLine, LogReader
     from slotwise.cli.server import prefect_server
-    from slotwise.runs.log_lines import LogLine, LogReader
 
     with prefect_server(), get_client(sync_client=True) as client:
         reader = LogReader(client, find_root(client, flow_run), task)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import printable
-from slotwise.runs.caller import Caller, Outputs, called_by
-from slotwise.runs.results import Run, RunsFailed, describe
-from slotwise.slots.plan import Plan
+from slotwise.engine.caller import Caller, Outputs, called_by
+from slotwise.engine.order import Order
+from slotwise.engine.results import Run, RunsFailed, describe
 
 
-def show(run_flow: Callable[[], Sequence[Run] | Plan], format: Format) -> None:
+def show(run_flow: Callable[[], Sequence[Run] | Order], format: Format) -> None:
     """Run a remote flow and print each item's outcome, also where some failed."""
     from slotwise.cli.server import prefect_server
 
@@ -20,7 +20,7 @@ def show(run_flow: Callable[[], Sequence[Run] | Plan], format: Format) -> None:
     except RunsFailed as failure:
         show_runs(failure.runs, format)
         raise
-    if isinstance(result, Plan):
+    if isinstance(result, Order):
         show_plan(result, format)
     else:
         show_runs(result, format)
@@ -40,7 +40,7 @@ def show_runs(runs: Sequence[Run], format: Format) -> None:
     write_rows(columns, map(row, runs), format)
 
 
-def show_plan(plan: Plan, format: Format) -> None:
+def show_plan(plan: Order, format: Format) -> None:
     rows = ((place, plan.labels[i], plan.sizes[i]) for place, i in enumerate(plan.order, 1))
     write_rows(["order", "item", "weight" if plan.unit else "seconds"], rows, format)
     print(f"\n{printable(plan.prediction)}", file=sys.stdout if format == "table" else sys.stderr)

@@ -114,8 +114,8 @@ def run(
     source, given = _one_pipeline(path, platform, param)
 
     from slotwise.cli.server import prefect_server
+    from slotwise.engine.results import RunsFailed
     from slotwise.pipelines.build import run as running
-    from slotwise.runs.results import RunsFailed
 
     time = running.tick_on(source, date) if date else None
     part = running.part_of(source, start or [], only or [])

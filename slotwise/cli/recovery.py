@@ -27,7 +27,7 @@ def on(*, after: int = 90, format: Format = "table") -> None:
     """
     from prefect.settings import get_current_settings
 
-    from slotwise.runs.recovery import LEAST_SECONDS, MOST_SECONDS
+    from slotwise.server.recovery import LEAST_SECONDS, MOST_SECONDS
 
     if not LEAST_SECONDS <= after <= MOST_SECONDS:
         raise UsageError(f"--after must be from {LEAST_SECONDS} to {MOST_SECONDS:,} seconds, not {after}.")
@@ -57,7 +57,7 @@ def _switch(after: int | None, format: Format) -> None:
     from prefect.client.orchestration import get_client
 
     from slotwise.cli.server import prefect_server
-    from slotwise.runs.recovery import MOST_RECOVERIES, turn_off, turn_on
+    from slotwise.server.recovery import MOST_RECOVERIES, turn_off, turn_on
 
     with prefect_server(), get_client(sync_client=True) as client:
         if after:

@@ -22,7 +22,7 @@ def resume(flow_run: str, /, *, detach: bool = False, format: Format = "table") 
     from slotwise.cli.find_run import find_root
     from slotwise.cli.resuming import continue_run
     from slotwise.cli.server import prefect_server
-    from slotwise.runs.overview import Overview
+    from slotwise.engine.overview import Overview
 
     with prefect_server(), get_client(sync_client=True) as client:
         continue_run(client, Overview(find_root(client, flow_run, must_be_sure=True)), detach, format)

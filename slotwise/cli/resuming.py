@@ -18,11 +18,11 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.output import Format
 from slotwise.common.text import printable
 from slotwise.compat.log_messages import cause_in
+from slotwise.engine.overview import Overview
+from slotwise.engine.results import RunsFailed
 from slotwise.pipelines.build.run import flow_of
 from slotwise.pipelines.language.sources import load
-from slotwise.runs.again import reschedule, run_again
-from slotwise.runs.overview import Overview
-from slotwise.runs.results import RunsFailed
+from slotwise.server.restart import reschedule, run_again
 
 
 def continue_run(client: SyncPrefectClient, overview: Overview, detach: bool, format: Format) -> None:

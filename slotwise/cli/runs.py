@@ -10,7 +10,7 @@ from cyclopts import Parameter, validators
 from slotwise.common.output import Format, write_rows
 
 if TYPE_CHECKING:
-    from slotwise.runs.overview import Overview
+    from slotwise.engine.overview import Overview
 
 COLUMNS = ("id", "name", "state", "start", "duration", "items", "succeeded", "failed", "running")
 
@@ -40,8 +40,8 @@ def runs(
     from prefect.client.orchestration import get_client
 
     from slotwise.cli.server import prefect_server
-    from slotwise.runs.overview import Overview
-    from slotwise.runs.similar_runs import newest_first
+    from slotwise.engine.overview import Overview
+    from slotwise.engine.similar_runs import newest_first
 
     match: dict[str, Any] = {"parent_task_run_id": {"is_null_": True}}
     if failed:

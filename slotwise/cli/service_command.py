@@ -12,7 +12,7 @@ from slotwise import registry
 from slotwise.cli.flags import Flags
 from slotwise.cli.outcomes import show
 from slotwise.common.errors import UsageError
-from slotwise.runs.calls import flow_call, options_model
+from slotwise.engine.calls import flow_call, options_model
 from slotwise.service import Service
 
 

@@ -22,7 +22,7 @@ def status(flow_run: str, /, *, watch: bool = False, format: Format = "table") -
     from slotwise.cli.find_run import find_root
     from slotwise.cli.server import prefect_server
     from slotwise.cli.status_view import print_status, watch_until_the_end
-    from slotwise.runs.overview import Overview
+    from slotwise.engine.overview import Overview
 
     with prefect_server(), get_client(sync_client=True) as client:
         overview = Overview(find_root(client, flow_run))

@@ -19,7 +19,7 @@ from slotwise.cli import commands, main
 from slotwise.cli.garbage_collection import collect_less
 from slotwise.common.errors import SlotwiseError
 
-ALWAYS_NEEDED = ["prefect.flow_engine", "prefect.task_engine", "slotwise.cli.server", "slotwise.runs.batch"]
+ALWAYS_NEEDED = ["prefect.flow_engine", "prefect.task_engine", "slotwise.cli.server", "slotwise.engine.batch"]
 
 
 def serve() -> list[str]:

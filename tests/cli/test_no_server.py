@@ -11,7 +11,7 @@ import psutil
 import pytest
 from prefect.settings import temporary_settings
 
-from tests.services.stocks.helpers import Site, error_of, records, succeeded
+from tests.stocks.helpers import Site, error_of, records, succeeded
 from tests.support.environment import ROOT
 from tests.support.processes import BIN, free_port, prefect_server, run, running, wait_until
 

@@ -10,7 +10,7 @@ from prefect.settings import get_current_settings
 
 from slotwise.flows.adf_pipeline import adf_pipeline
 from slotwise.flows.sql_script import sql_script
-from slotwise.runs.ledger import outputs
+from slotwise.state.ledger import outputs
 from tests.support.environment import ROOT
 from tests.support.git import commit
 from tests.support.pipelines import states, write

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from slotwise.testing import meanwhile
-from tests.services.stocks.helpers import Site
+from tests.stocks.helpers import Site
 from tests.support.pipelines import states, write
 from tests.support.processes import forked, wait_until
 

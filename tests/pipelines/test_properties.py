@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import TypeAdapter, ValidationError
 
-from slotwise.common.references import Scope
 from slotwise.pipelines.build.generate import generate
 from slotwise.pipelines.build.modules import load_flow
 from slotwise.pipelines.language.problems import BadFiles
 from slotwise.pipelines.language.sources import load
 from slotwise.pipelines.language.values import Cron
+from slotwise.values.references import Scope
 from tests.support.environment import ROOT
 
 PIECES = [

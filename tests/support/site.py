@@ -8,7 +8,7 @@ import psutil
 from prefect import get_client
 from prefect.states import Crashed
 
-from slotwise.runs.ledger.log import Log
+from slotwise.state.ledger.log import Log
 from tests.support.cloud import authority
 from tests.support.processes import BIN, run, running, wait_until
 

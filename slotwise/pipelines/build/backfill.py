@@ -18,14 +18,14 @@ from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.stop import Stop, stopping
 from slotwise.compat.signals import ignore_signals
+from slotwise.engine.caller import Caller, Outputs, called_by
+from slotwise.engine.overview import Overview
+from slotwise.engine.retry import cause
 from slotwise.pipelines.runtime.dated_runs import create_run, root_runs_between, time_of
 from slotwise.pipelines.runtime.timetable import Timetable
-from slotwise.runs.again import run_again
-from slotwise.runs.caller import Caller, Outputs, called_by
-from slotwise.runs.overview import Overview
-from slotwise.runs.retry import cause
-from slotwise.slots.stop import Stop, stopping
+from slotwise.server.restart import run_again
 
 MOST_TICKS = 10_000
 RUN, CONTINUE, KEEP, LEAVE = "run", "continue", "keep", "leave running"

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from slotwise import registry
-from slotwise.common.references import expressions, is_simple, references
 from slotwise.pipelines.language.files import File, beside, is_bundled
 from slotwise.pipelines.language.kinds import TASK_KEYS, Kind, given
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.language.spec import Alerts, Task, entries
+from slotwise.values.references import expressions, is_simple, references
 
 
 @dataclass(frozen=True)

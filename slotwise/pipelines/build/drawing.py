@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from slotwise.common.references import sole_expression
 from slotwise.pipelines.build.calls import Call, calls
 from slotwise.pipelines.language.sources import PipelineFile
+from slotwise.values.references import sole_expression
 
 
 def as_lanes(source: PipelineFile) -> Iterator[str]:

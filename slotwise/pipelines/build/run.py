@@ -14,6 +14,11 @@ from prefect.client.schemas import FlowRun
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
+from slotwise.engine.caller import Caller, Outputs, called_by
+from slotwise.engine.managed import started_from
+from slotwise.engine.overview import Overview
+from slotwise.engine.results import Run
+from slotwise.engine.similar_runs import newest_first
 from slotwise.pipelines.build.calls import calls, timetable
 from slotwise.pipelines.build.generate import generate
 from slotwise.pipelines.build.modules import load_flow
@@ -22,12 +27,7 @@ from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.dated_runs import create_run, has_parameters, root_runs_between
 from slotwise.pipelines.runtime.graph import Rerun, rerunning
 from slotwise.pipelines.runtime.timetable import Timetable
-from slotwise.runs.again import run_again
-from slotwise.runs.caller import Caller, Outputs, called_by
-from slotwise.runs.managed import started_from
-from slotwise.runs.overview import Overview
-from slotwise.runs.results import Run
-from slotwise.runs.similar_runs import newest_first
+from slotwise.server.restart import run_again
 
 
 def run(

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import BARE, expressions, is_simple, references, sole_expression
 from slotwise.pipelines.language.document import Document, Map, Place, Scalar, at, is_null, scalars
 from slotwise.pipelines.language.files import beside, is_bundled
 from slotwise.pipelines.language.problems import Problem
-from slotwise.runs.items import load_items
+from slotwise.values.items import load_items
+from slotwise.values.references import BARE, expressions, is_simple, references, sole_expression
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import BARE, expressions, item_field, paths
 from slotwise.pipelines.language.document import Document, Map, Place, at, is_null, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import kinds
 from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.pipelines.language.validation import spelt
+from slotwise.values.references import BARE, expressions, item_field, paths
 
 RUN_FIELDS = ("date", "time", "previous", "next", "id")
 TASK_FIELDS = ("output", "activities", "activity_runs", "state", "error")

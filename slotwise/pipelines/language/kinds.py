@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import ConfigDict, create_model
 
 from slotwise import registry
+from slotwise.engine.calls import flow_call, options_model
+from slotwise.engine.options import SHARED
 from slotwise.pipelines.language.document import Place
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.values import Model, shared_keys
-from slotwise.runs.calls import flow_call, options_model
-from slotwise.runs.options import SHARED
 from slotwise.service import Service
 
 # The shared options that any task may have beside its name. Its `items` are called `for_each`.

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, TypeAdapter, model_validator
 
 from slotwise.common.errors import UsageError
-from slotwise.common.values import as_text, plain
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.problems import Invalid, suggest
+from slotwise.values.codec import as_text, plain
 
 # For each type: what checks a value, its annotation in generated code, and how to write one.
 TYPES: dict[str, tuple[Any, str, str]] = {

@@ -23,10 +23,10 @@ from pydantic import (
     model_validator,
 )
 
-from slotwise.common.references import BARE, sole_expression
+from slotwise.engine.options import SHARED
 from slotwise.pipelines.language.document import Scalar, is_null
 from slotwise.pipelines.language.problems import Invalid, closest
-from slotwise.runs.options import SHARED
+from slotwise.values.references import BARE, sole_expression
 
 CRON = 'Write five fields, minute hour day month weekday, in quotes: "0 2 * * *" is 02:00 every day.'
 CRON_WORDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from slotwise.common.values import as_text
 from slotwise.pipelines.language.document import Document, Map, Place, Scalar, Seq
 from slotwise.pipelines.language.kinds import kinds
+from slotwise.values.codec import as_text
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{\{\s*vars\.(\w+)\s*\}\}")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import Scope
 from slotwise.pipelines.runtime.context import PipelineRun
-from slotwise.runs.notify import send
+from slotwise.server.notifications import send
+from slotwise.values.references import Scope
 
 # The items of one task may all fail at once, and one message a minute says enough.
 SECONDS_BETWEEN_RETRY_ALERTS = 60

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from slotwise.common.digest import digest
-from slotwise.common.values import decode
+from slotwise.common.stop import Stop, Stopped
+from slotwise.engine.managed import ManagedRun
 from slotwise.pipelines.runtime.dated_runs import time_of
 from slotwise.pipelines.runtime.settings import Settings
-from slotwise.runs.ledger import outputs
-from slotwise.runs.ledger.records import Record
-from slotwise.runs.managed import ManagedRun
-from slotwise.slots.stop import Stop, Stopped
+from slotwise.state.ledger import outputs
+from slotwise.state.ledger.records import Record
+from slotwise.values.codec import decode
 
 # A task's `output`, and for some kinds its `activities`.
 Result = dict[str, Any]

@@ -17,9 +17,9 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Scheduled, to_state_create
 
 from slotwise.common.digest import digest
-from slotwise.common.values import as_text, plain
 from slotwise.pipelines.runtime.timetable import Timetable
-from slotwise.runs.run_tree import pages
+from slotwise.server.run_tree import pages
+from slotwise.values.codec import as_text, plain
 
 # The name of the state of a scheduled run that was not meant to do its work.
 SKIPPED = "Skipped"

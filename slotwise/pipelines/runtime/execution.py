@@ -13,19 +13,19 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.common.references import Scope, references, sole_expression, uses
-from slotwise.common.values import Absent, as_text
 from slotwise.compat.flow_runs import leave_transaction
+from slotwise.engine.caller import Caller, Outputs, called_by, caller
+from slotwise.engine.identity import in_task
+from slotwise.engine.results import Run, RunsFailed
+from slotwise.engine.task_runs import named_task
 from slotwise.pipelines.runtime.alerts import Alerts
 from slotwise.pipelines.runtime.context import PipelineRun, Result, as_stored
 from slotwise.pipelines.runtime.past import PreviousRuns
 from slotwise.pipelines.runtime.plain_work import RETRY_SECONDS, not_stored
 from slotwise.pipelines.runtime.settings import Rules
 from slotwise.pipelines.runtime.work import DATA, Options, result_of
-from slotwise.runs.caller import Caller, Outputs, called_by, caller
-from slotwise.runs.identity import in_task
-from slotwise.runs.results import Run, RunsFailed
-from slotwise.slots.task_runs import named_task
+from slotwise.values.codec import Absent, as_text
+from slotwise.values.references import Scope, references, sole_expression, uses
 
 SUCCEEDED, FAILED, SKIPPED = "Succeeded", "Failed", "Skipped"
 
@@ -234,7 +234,7 @@ class Execution:
     def _unexpected(expect: str | None, scope: Scope) -> SlotwiseError | None:
         if not expect or scope.holds(expression := str(sole_expression(expect))):
             return None
-        from slotwise.common.expressions import compared_values
+        from slotwise.values.expressions import compared_values
 
         shown = compared_values(expression, scope.names)[:10]
         if uses(expect, "output"):

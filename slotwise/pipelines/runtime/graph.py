@@ -21,22 +21,22 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
 from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
 from slotwise.compat.parameters import allow_any_parameter_name
+from slotwise.engine.caller import Caller, Outputs, called_by
+from slotwise.engine.identity import current_task
+from slotwise.engine.managed import managing
+from slotwise.engine.pool import pool
+from slotwise.engine.results import Run, RunsFailed
+from slotwise.engine.retry import cause
+from slotwise.engine.similar_runs import is_dated
+from slotwise.engine.superseded import follow_to_the_end
 from slotwise.pipelines.runtime import scheduling, work
 from slotwise.pipelines.runtime.context import PipelineRun, calling_pipeline_run
 from slotwise.pipelines.runtime.dated_runs import run_name, time_of
 from slotwise.pipelines.runtime.execution import FAILED, SUCCEEDED, Execution, GraphTask
 from slotwise.pipelines.runtime.plain_work import plain
 from slotwise.pipelines.runtime.settings import Rules, Settings
-from slotwise.runs.caller import Caller, Outputs, called_by
-from slotwise.runs.identity import current_task
-from slotwise.runs.ledger.log import Log
-from slotwise.runs.managed import managing
-from slotwise.runs.old_items import follow_to_the_end
-from slotwise.runs.results import Run, RunsFailed
-from slotwise.runs.retry import cause
-from slotwise.runs.similar_runs import is_dated
-from slotwise.slots.lineage import current_flow_run
-from slotwise.slots.pool import pool
+from slotwise.server.lineage import current_flow_run
+from slotwise.state.ledger.log import Log
 
 
 class Rerun(NamedTuple):

@@ -9,11 +9,11 @@ from prefect.context import FlowRunContext
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.common.stop import sleep_unless_stopped
+from slotwise.engine.overview import RUNNING, WAITING, Overview
+from slotwise.engine.similar_runs import is_dated
 from slotwise.pipelines.runtime.context import PipelineRun
 from slotwise.pipelines.runtime.dated_runs import SKIPPED, root_runs_between, time_of
-from slotwise.runs.overview import RUNNING, WAITING, Overview
-from slotwise.runs.similar_runs import is_dated
-from slotwise.slots.stop import sleep_unless_stopped
 
 LONGEST_PAUSE = 15.0
 

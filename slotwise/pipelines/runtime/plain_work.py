@@ -11,20 +11,20 @@ from prefect import Flow
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.common.references import BARE, Scope, sole_expression
+from slotwise.common.stop import Stopped, stopping
 from slotwise.common.text import count, duration
+from slotwise.engine.caller import Outputs, caller
+from slotwise.engine.identity import current_task, in_task
+from slotwise.engine.mapping import fan_out_with_retries
+from slotwise.engine.overview import RUNNING, WAITING
+from slotwise.engine.retry import cause
+from slotwise.engine.task_runs import named_task
 from slotwise.pipelines.runtime import subflow
 from slotwise.pipelines.runtime.context import Result, current_pipeline_run
 from slotwise.pipelines.runtime.work import Options, filled_for, items_of
-from slotwise.runs.caller import Outputs, caller
-from slotwise.runs.identity import current_task, in_task
-from slotwise.runs.items import Item
-from slotwise.runs.overview import RUNNING, WAITING
-from slotwise.runs.retry import cause
 from slotwise.service import Phase
-from slotwise.slots.fanout import fan_out_with_retries
-from slotwise.slots.stop import Stopped, stopping
-from slotwise.slots.task_runs import named_task
+from slotwise.values.items import Item
+from slotwise.values.references import BARE, Scope, sole_expression
 
 RETRY_SECONDS = 1.0
 MOST_ERRORS_SHOWN = 20

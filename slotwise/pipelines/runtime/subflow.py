@@ -26,8 +26,8 @@ from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay,
 
 from slotwise.common.text import count
 from slotwise.compat.parameters import validated
-from slotwise.runs.work import TaskItems
-from slotwise.slots.lineage import current_flow_run
+from slotwise.engine.work import TaskItems
+from slotwise.server.lineage import current_flow_run
 
 T = TypeVar("T")
 

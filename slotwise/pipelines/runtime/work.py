@@ -7,14 +7,14 @@ from typing import Any
 from prefect import Flow
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import BARE, Scope, sole_expression, uses
+from slotwise.engine.caller import Outputs, called_by, caller
+from slotwise.engine.results import Run
+from slotwise.engine.work import TaskItems
 from slotwise.pipelines.runtime import subflow
 from slotwise.pipelines.runtime.context import Result
-from slotwise.runs.caller import Outputs, called_by, caller
-from slotwise.runs.items import Item, load_items
-from slotwise.runs.ledger.outputs import check_rows
-from slotwise.runs.results import Run
-from slotwise.runs.work import TaskItems
+from slotwise.state.ledger.outputs import check_rows
+from slotwise.values.items import Item, load_items
+from slotwise.values.references import BARE, Scope, sole_expression, uses
 
 Options = dict[str, Any]
 

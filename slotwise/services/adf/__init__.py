@@ -9,6 +9,6 @@ SERVICE = Service(
     options=f"{__name__}.options:Adf",
     adapter=f"{__name__}.adapter:AdfAdapter",
     flow="slotwise.flows.adf_pipeline:adf_pipeline",
-    importer=f"{__name__}.command:import_adf",
+    importer="slotwise.cli.services.import_adf:import_adf",
     doctor={"data-factory": f"{__name__}.doctor:check_factory"},
 )

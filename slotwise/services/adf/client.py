@@ -21,7 +21,7 @@ from slotwise.blocks import DataFactory
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import never_sent, rejected
 from slotwise.compat.azure_errors import mentions_full_queue
-from slotwise.runs.options import MOST_SLOTS
+from slotwise.engine.options import MOST_SLOTS
 from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.azure.sign_in import HTTP, credential, sign_in_error

@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any
 
 from slotwise.common.logs import logger
-from slotwise.common.values import Absent, plain
-from slotwise.runs.caller import Outputs, caller
+from slotwise.engine.caller import Outputs, caller
 from slotwise.service import Output
+from slotwise.values.codec import Absent, plain
 
 Json = Mapping[str, Any]
 

@@ -14,9 +14,8 @@ from typing import Any, Protocol
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
-from slotwise.common.values import plain
 from slotwise.compat.azure_errors import mentions_activity, mentions_full_queue
-from slotwise.runs.caller import Outputs, caller
+from slotwise.engine.caller import Outputs, caller
 from slotwise.service import (
     Adapter,
     Attempt,
@@ -30,6 +29,7 @@ from slotwise.service import (
     Status,
 )
 from slotwise.services.azure.outputs import errors_of, output_of
+from slotwise.values.codec import plain
 
 MARKER = "slotwise_key"
 ACTIVE = ["Queued", "InProgress", "Canceling"]

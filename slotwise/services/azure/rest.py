@@ -9,11 +9,11 @@ from azure.core.exceptions import AzureError, ClientAuthenticationError
 from slotwise.blocks import AzureSignIn
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import never_sent, rejected
-from slotwise.common.values import from_json
-from slotwise.runs.options import MOST_SLOTS
+from slotwise.engine.options import MOST_SLOTS
 from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.azure.sign_in import HTTP, credential, sign_in_error
+from slotwise.values.codec import from_json
 
 NETWORK = "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from slotwise.common.values import as_text
+from slotwise.values.codec import as_text
 
 # The name of the container that runs the task.
 CONTAINER = "main"

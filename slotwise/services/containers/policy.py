@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from slotwise.common.references import expressions, is_simple, item_field
 from slotwise.pipelines.language.document import Seq, at, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.problems import Problem
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
+from slotwise.values.references import expressions, is_simple, item_field
 
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 _SCRIPT = re.compile(r"-[a-z]*c[a-z]*")

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError, UsageError
-from slotwise.common.references import Scope
-from slotwise.common.values import as_text, from_json
 from slotwise.registry import is_secret_reference
+from slotwise.values.codec import as_text, from_json
+from slotwise.values.references import Scope
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9._-]+")

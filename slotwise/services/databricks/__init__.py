@@ -8,7 +8,7 @@ SERVICE = Service(
     options=f"{__name__}.options:Databricks",
     adapter=f"{__name__}.adapter:DatabricksAdapter",
     flow="slotwise.flows.databricks_job:databricks_job",
-    command=f"{__name__}.command:databricks",
+    command="slotwise.cli.services.databricks:databricks",
     doctor=dict.fromkeys(
         ["databricks-credentials", "databricks-workspace"], f"{__name__}.doctor:check_workspace"
     ),

@@ -18,7 +18,6 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
-from slotwise.common.values import plain
 from slotwise.compat.databricks_errors import is_repair_conflict
 from slotwise.service import (
     Adapter,
@@ -35,6 +34,7 @@ from slotwise.services.databricks import runs
 from slotwise.services.databricks.client import Workspace
 from slotwise.services.databricks.sign_in import load_credentials
 from slotwise.services.databricks.submit_spec import Spec, load_spec, with_parameters
+from slotwise.values.codec import plain
 
 # One-off runs can only be listed for the whole workspace, 25 to a page. Runs past this are read one by one.
 MOST_LISTED = 250

@@ -15,7 +15,7 @@ from slotwise.blocks import DatabricksSignIn
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected, never_sent, rejected
 from slotwise.compat.databricks_errors import is_cluster_not_ready, is_missing, is_token_refused
-from slotwise.runs.options import MOST_SLOTS
+from slotwise.engine.options import MOST_SLOTS
 from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.databricks.sign_in import SignIn, read_settings

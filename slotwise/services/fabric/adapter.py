@@ -9,8 +9,7 @@ from typing import Any
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
-from slotwise.common.values import as_text, plain
-from slotwise.runs.caller import Outputs, caller
+from slotwise.engine.caller import Outputs, caller
 from slotwise.service import (
     Adapter,
     Attempt,
@@ -25,6 +24,7 @@ from slotwise.service import (
 from slotwise.services.azure.outputs import errors_of, output_of
 from slotwise.services.azure.pipeline_adapter import HISTORY, SKEW, query_pages
 from slotwise.services.fabric.client import JOB_TYPES, Json, WorkspaceClient
+from slotwise.values.codec import as_text, plain
 
 ENDS = {
     "Completed": Phase.SUCCEEDED,

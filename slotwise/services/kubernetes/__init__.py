@@ -6,6 +6,6 @@ SERVICE = Service(
     name="kubernetes",
     summary="Run a container as a Kubernetes Job, once or for each item.",
     adapter=f"{__name__}.adapter:reopen",
-    command=f"{__name__}.command:kubernetes",
+    command="slotwise.cli.services.kubernetes:kubernetes",
     doctor={"kubernetes-credentials": f"{__name__}.doctor:check_cluster"},
 )

@@ -8,8 +8,8 @@ from typing import Any
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import duration
+from slotwise.engine.caller import Outputs, caller
 from slotwise.registry import is_secret_reference
-from slotwise.runs.caller import Outputs, caller
 from slotwise.secrets import resolve
 from slotwise.service import (
     Adapter,

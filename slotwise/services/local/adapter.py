@@ -19,10 +19,8 @@ from prefect.settings import get_current_settings
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.values import as_text
+from slotwise.engine.caller import Outputs, caller
 from slotwise.registry import is_secret_reference
-from slotwise.runs.caller import Outputs, caller
-from slotwise.runs.ledger.outputs import MOST_BYTES, too_large
 from slotwise.secrets import load_block, resolve
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.containers import entrypoint
@@ -30,6 +28,8 @@ from slotwise.services.containers.output import LONGEST_LINE, Output
 from slotwise.services.containers.program import OUTPUT, Program, read_output
 from slotwise.services.containers.secrets import RunSecrets
 from slotwise.services.local import supervisor
+from slotwise.state.ledger.outputs import MOST_BYTES, too_large
+from slotwise.values.codec import as_text
 
 KEPT_SECONDS = 30 * 24 * 3600
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import Field
 
-from slotwise.common.references import expressions, uses
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, at
 from slotwise.pipelines.language.entries import Entry
@@ -18,6 +17,7 @@ from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import BadFiles, Invalid, Problem, suggest
 from slotwise.pipelines.language.sources import PipelineFile, load
 from slotwise.service import Service
+from slotwise.values.references import expressions, uses
 
 MOST_DEPTH = 8
 

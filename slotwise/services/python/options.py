@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from slotwise.common.references import uses
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, at
 from slotwise.pipelines.language.entries import Entry
@@ -16,6 +15,7 @@ from slotwise.pipelines.language.files import File, beside, is_bundled
 from slotwise.pipelines.language.kinds import FlowCall, PlainKind
 from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.service import Service
+from slotwise.values.references import uses
 
 
 class Python(PlainKind):

@@ -18,12 +18,12 @@ from typing import Any
 
 from prefect.settings import get_current_settings
 
-from slotwise.common import values
 from slotwise.common.errors import SlotwiseError
-from slotwise.runs.caller import Outputs, caller
-from slotwise.runs.ledger.outputs import MOST_BYTES, too_large
+from slotwise.common.stop import Stopped, current_stop
+from slotwise.engine.caller import Outputs, caller
 from slotwise.services.containers.output import Output
-from slotwise.slots.stop import Stopped, current_stop
+from slotwise.state.ledger.outputs import MOST_BYTES, too_large
+from slotwise.values import codec as values
 
 GRACE_SECONDS = 2.0
 _CHILD = Path(__file__).with_name("child.py")

@@ -8,7 +8,7 @@ SERVICE = Service(
     options=f"{__name__}.options:Sql",
     adapter=f"{__name__}.engines:connect",
     flow="slotwise.flows.sql_script:sql_script",
-    command=f"{__name__}.command:sql",
+    command="slotwise.cli.services.sql:sql",
     doctor=dict.fromkeys(
         ["databricks-sql", "snowflake-connector", "sqlalchemy-connector"],
         f"{__name__}.doctor:check_connection",

@@ -10,8 +10,8 @@ from typing import Any
 from sqlglot import Dialect, exp
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.values import as_text, plain
 from slotwise.services.sql.splitting import QUOTED, Word
+from slotwise.values.codec import as_text, plain
 
 # After a name or a bracket, a colon is a JSON path, a slice, a label or half of a cast.
 _MARKER = re.compile(r"(?<![\w)\]}'\"`:]):([^\W\d]\w*)")

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
+from slotwise.common.stop import Stop
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.sql.binding import bind, quoted_name
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
 from slotwise.services.sql.steps import Step, plan_steps
-from slotwise.slots.stop import Stop
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import expressions, uses
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, Seq, at
 from slotwise.pipelines.language.entries import Entry
@@ -14,6 +13,7 @@ from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.validation import misspelt
 from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
 from slotwise.services.sql.templates import refuse_templates
+from slotwise.values.references import expressions, uses
 
 
 class Sql(RemoteKind):

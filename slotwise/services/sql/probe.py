@@ -7,13 +7,13 @@ from itertools import islice
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.stop import current_stop, sleep_unless_stopped
 from slotwise.service import Attempt, Parameters, Phase, ReplyLost
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines import connect
 from slotwise.services.sql.results import MOST_ROWS_RETURNED, Rows
 from slotwise.services.sql.script import require_one_query
 from slotwise.services.sql.spool import Spool
-from slotwise.slots.stop import current_stop, sleep_unless_stopped
 
 
 def first_rows(connection: str, query: str, values: Parameters) -> list[dict[str, Any]]:

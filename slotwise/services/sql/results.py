@@ -17,8 +17,8 @@ from slotwise.common.logs import logger
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count
 from slotwise.compat.worker_folder import output_path
-from slotwise.runs.caller import Outputs, caller
-from slotwise.runs.results import Run
+from slotwise.engine.caller import Outputs, caller
+from slotwise.engine.results import Run
 from slotwise.services.sql import values
 from slotwise.services.sql.spool import Chunk, Spool, remove_old_spools
 

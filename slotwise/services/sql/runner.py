@@ -18,18 +18,18 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.text import count as count_of
-from slotwise.runs.batch import Steps, retries_in_slot
-from slotwise.runs.ledger import AttemptRecord
-from slotwise.runs.loop import UNKNOWN, Loop
-from slotwise.runs.options import RunOptions
-from slotwise.runs.results import Run
-from slotwise.runs.retry import retry_transient
+from slotwise.engine.batch import Steps, retries_in_slot
+from slotwise.engine.loop import UNKNOWN, Loop
+from slotwise.engine.options import RunOptions
+from slotwise.engine.results import Run
+from slotwise.engine.retry import retry_transient
 from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.script import Statement, parse_script
 from slotwise.services.sql.spool import ResultSet, Spool
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
+from slotwise.state.ledger import AttemptRecord
 
 MOST_LOST_SESSIONS = 3
 # So many plain INSERTs in a row are sent as one group, with one transaction and one record.

@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 import httpx
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.values import from_json
 from slotwise.compat.worker_folder import output_path
 from slotwise.pipelines.runtime.context import current_pipeline_run
 from slotwise.registry import is_secret_reference
 from slotwise.secrets import secret_text
 from slotwise.service import Busy
+from slotwise.values.codec import from_json
 
 MOST_BODY_BYTES = 2**20
 
@@ -43,7 +43,7 @@ def row(connection: str, query: str, param: Mapping[str, Any]) -> Condition:
 
 def file(place: str) -> Condition:
     """The output is the list of the matching paths."""
-    from slotwise.services.stocks.stores import storage_block
+    from slotwise.storage import storage_block
 
     def on_disk() -> list[str]:
         pattern = str(output_path(place)) if not place.startswith("~") else str(Path(place).expanduser())

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.references import expressions
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, at
 from slotwise.pipelines.language.entries import Entry
@@ -18,6 +17,7 @@ from slotwise.pipelines.language.validation import misspelt
 from slotwise.registry import is_secret_reference
 from slotwise.service import Service
 from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
+from slotwise.values.references import expressions
 
 CONDITIONS = ("query", "file", "url", "time", "pipeline")
 _GOES_WITH = {"connection": "query", "param": "query", "task": "pipeline", "offset": "pipeline"}

@@ -11,14 +11,14 @@ from prefect.client.schemas import FlowRun
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 
-from slotwise.common.dates import shift
 from slotwise.common.errors import SlotwiseError
 from slotwise.pipelines.language.problems import suggest
 from slotwise.pipelines.runtime.context import current_pipeline_run
 from slotwise.pipelines.runtime.dated_runs import runs_between, time_of
 from slotwise.pipelines.runtime.timetable import Timetable
-from slotwise.runs.ledger.log import Log
 from slotwise.services.wait.conditions import NotYet
+from slotwise.state.ledger.log import Log
+from slotwise.values.dates import shift
 
 
 class OtherPipelineRun:

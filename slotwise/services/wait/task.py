@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from slotwise.common.logs import logger
+from slotwise.common.stop import Stopped, current_stop
 from slotwise.service import Busy, ReplyLost
 from slotwise.services.wait import conditions
 from slotwise.services.wait.conditions import Condition, NotYet
 from slotwise.services.wait.other_pipeline import OtherPipelineRun
-from slotwise.slots.stop import Stopped, current_stop
 
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0

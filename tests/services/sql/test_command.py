@@ -16,9 +16,9 @@ from prefect import flow
 from prefect.client.orchestration import get_client
 
 from slotwise.flows.sql_script import sql_script
-from slotwise.runs.ledger.store import InputStore
+from slotwise.server.lineage import current_flow_run
 from slotwise.services.sql.spool import Spool
-from slotwise.slots.lineage import current_flow_run
+from slotwise.state.ledger.store import InputStore
 from tests.support.processes import wait_until
 
 

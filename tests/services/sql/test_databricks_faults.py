@@ -38,7 +38,7 @@ def test_a_query_of_three_hours_outlives_its_tokens_and_dropped_connections(
     sql = on(workspace.save_sql_block(unique, compute, oauth=True))
     issued, passed = {}, [0]
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + passed[0], sleep=time.sleep)
-    monkeypatch.setattr("slotwise.runs.loop.time", clock)
+    monkeypatch.setattr("slotwise.engine.loop.time", clock)
 
     def five_minutes_a_poll(kind):
         for token in list(workspace.tokens):

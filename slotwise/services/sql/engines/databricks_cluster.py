@@ -21,13 +21,13 @@ from databricks.sdk.service.compute import CommandStatus, ContextStatus, Languag
 from slotwise.blocks import DatabricksSql
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
-from slotwise.runs.retry import retry_transient
+from slotwise.common.stop import Stop
+from slotwise.engine.retry import retry_transient
 from slotwise.service import Attempt, Busy, NotFound, Phase, ReplyLost, Status
 from slotwise.services.databricks.client import ServerError, Workspace
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.spool import Chunk, ResultSet
-from slotwise.slots.stop import Stop
 
 PROGRAM = files(__package__).joinpath("on_cluster.py").read_text()
 # How much a command may print is not documented, so a page that comes back cut is asked for in smaller ones.

@@ -14,7 +14,8 @@ from databricks.sdk.service import sql
 from slotwise.blocks import DatabricksSql
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
-from slotwise.runs.retry import retry_transient
+from slotwise.common.stop import Stop
+from slotwise.engine.retry import retry_transient
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status
 from slotwise.services.databricks.client import Workspace
 from slotwise.services.sql.effects import Effect
@@ -22,7 +23,6 @@ from slotwise.services.sql.engine import Engine, Handle, Session, StatementReque
 from slotwise.services.sql.engines.databricks_values import bound
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import Chunk, ResultSet
-from slotwise.slots.stop import Stop
 
 TAG = "slotwise_key"
 SKEW = timedelta(minutes=15)

@@ -15,14 +15,14 @@ from snowflake.connector.constants import QueryStatus
 from snowflake.connector.errors import Error, IntegrityError, OperationalError, ProgrammingError
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.runs.retry import retry_transient
+from slotwise.common.stop import Stop
+from slotwise.engine.retry import retry_transient
 from slotwise.secrets import load_block, was_rotated
 from slotwise.service import Attempt, NotFound, Phase, ReplyLost, Status, Unreachable
 from slotwise.services.sql.effects import Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, Chunk, ResultSet
-from slotwise.slots.stop import Stop
 
 CANCELLED = 604
 RESULT_EXPIRED = {709, 710}

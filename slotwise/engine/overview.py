@@ -1,0 +1,210 @@
+"""Where a run and each of its items stand, read from the ledger and the services. Nothing here changes either."""
+
+import re
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
+from uuid import UUID
+
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import FlowRun, StateType
+
+from slotwise.engine.cancel import at_once, reopen
+from slotwise.engine.loop import UNKNOWN
+from slotwise.engine.results import describe
+from slotwise.engine.retry import SERVICE_ERRORS, cause
+from slotwise.service import Adapter, Phase, display_id
+from slotwise.state.ledger.attempts import attempt_of
+from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record
+from slotwise.state.ownership import is_known_dead
+
+RUNNING, WAITING = "Running", "Waiting"
+# The process ended between two parts of the item's or the task's work.
+INTERRUPTED = "Interrupted"
+
+
+@dataclass(frozen=True)
+class StatusRow:
+    """A task's own row has no item."""
+
+    task: str
+    item: str | None
+    state: str
+    id: str | None = None
+    duration: float | None = None
+    url: str | None = None
+    error: str | None = None
+
+
+class Overview:
+    """`flow_run` is the newest of the runs that have continued the given one's work."""
+
+    def __init__(self, root: FlowRun, follow: bool = True) -> None:
+        self.logs = chain(Log(root.id)) if follow else [Log(root.id)]
+        self.flow_run = root if self.logs[-1].flow_run_id == root.id else _read(self.logs[-1].flow_run_id)
+        self.contents = merged(self.logs)
+
+    def refreshed(self) -> "Overview":
+        self.logs[-1].refresh()
+        if self.logs[-1].moved_to:
+            return Overview(_read(self.logs[0].flow_run_id))
+        self.flow_run, self.contents = _read(self.flow_run.id), merged(self.logs)
+        return self
+
+    @property
+    def claim(self) -> Record | None:
+        return next(reversed(self.logs[-1].contents.claims), None)
+
+    @property
+    def was_killed(self) -> bool:
+        """Prefect goes on showing a run as Running after its process was killed."""
+        claim, run = self.claim, self.flow_run
+        is_current = claim and claim["attempt"] == run.run_count
+        return bool(claim and is_current and run.state_type == StateType.RUNNING and is_known_dead(claim))
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.was_killed or (self.flow_run.state and self.flow_run.state.is_final()))
+
+    @property
+    def state(self) -> str:
+        return "Crashed" if self.was_killed else str(self.flow_run.state_name)
+
+    def rows(self, ask_services: bool = True) -> list[StatusRow]:
+        """Each task's row, followed by those of its items.
+
+        The ledger is behind once its process has died, so the services are asked about the unfinished runs.
+        """
+        is_followed = self.is_live and bool(self.claim and self.claim["host"] == socket.gethostname())
+        fan_outs = (
+            f for f in self.contents.current_fan_outs() if self.contents.is_of_the_last_round(f.task or "")
+        )
+        items = [each for fan_out in fan_outs for each in self._items(fan_out)]
+        rows = [row for row, _, _ in items]
+        if ask_services and not is_followed:
+            adapter = cache(lambda fan_out: reopen(self.contents.fan_outs[fan_out]))
+
+            def ask(position: int) -> None:
+                row, fan_out, records = items[position]
+                try:
+                    rows[position] = self._from_the_service(row, adapter(fan_out.id), fan_out, records)
+                except SERVICE_ERRORS as error:
+                    rows[position] = replace(row, state=UNKNOWN, error=cause(error))
+
+            at_once(
+                ask,
+                [
+                    i
+                    for i, (_, each, records) in enumerate(items)
+                    if each.outlives_process and records.unfinished()
+                ],
+                most=8,
+            )
+        tasks = [
+            self._task_row(name, record)
+            for name, own in self.contents.tasks.items()
+            if self.contents.is_of_the_last_round(name.rpartition("/")[0])
+            for record in [own, *self.contents.task_items[name].values()]
+        ]
+        order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
+        return sorted([*tasks, *rows], key=lambda row: order[row.task])
+
+    def _task_row(self, name: str, record: Record) -> StatusRow:
+        state = record["state"]
+        if not self.is_live:
+            state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
+        return StatusRow(
+            _short(name),
+            record.get("label"),
+            state,
+            duration=record.get("duration"),
+            error=record.get("error"),
+        )
+
+    def _items(self, fan_out: FanOut) -> Iterator[tuple[StatusRow, FanOut, ItemRecords]]:
+        """An item that has not started since its task was edited stands where its old copy does."""
+        task = _short(fan_out.task) if fan_out.task else fan_out.title or fan_out.kind
+        listed = {item.identity: item for item in self.contents.items_of(fan_out)}
+        begun: dict[str, tuple[ListedItem, FanOut, ItemRecords]] = {}
+        for version in self.contents.versions(fan_out):
+            scope = self.contents.scopes[version.scope]
+            for item in self.contents.items_of(version):
+                if (records := scope.get(item.name)) and (records.entries or records.outcome):
+                    begun.setdefault(item.identity, (item, version, records))
+        names = {item.name for item in listed.values()}
+        removed = {
+            key: each[0] for key, each in begun.items() if key not in listed and each[0].name not in names
+        }
+        for identity, item in {**listed, **removed}.items():
+            copy, version, records = begun.get(identity) or (item, fan_out, ItemRecords())
+            label = (item.label or _label(records)) + (" (removed)" if identity in removed else "")
+            yield self._from_the_ledger(StatusRow(task, label, ""), copy.name, records), version, records
+
+    def _from_the_ledger(self, row: StatusRow, name: str, records: ItemRecords) -> StatusRow:
+        if unfinished := records.unfinished():
+            row = replace(_with_run(row, unfinished[-1]), duration=_seconds_since(unfinished[-1]))
+            if self.is_live:
+                return replace(row, state=RUNNING)
+            error = (records.outcome or {}).get("error") or "The process ended while this was running."
+            return replace(row, state=UNKNOWN, duration=None, error=error)
+        if (last := records.latest(name)) and last.end and not records.outcome:
+            end = last.end
+            return replace(
+                _with_run(row, last), state=end["phase"], duration=end["seconds"], error=end["error"] or None
+            )
+        if records.outcome:
+            return replace(row, **records.outcome)
+        if records.entries:
+            return replace(row, state=RUNNING if self.is_live else INTERRUPTED)
+        return replace(row, state=WAITING if self.is_live else Phase.NOT_STARTED.value)
+
+    def _from_the_service(
+        self, row: StatusRow, adapter: Adapter, fan_out: FanOut, records: ItemRecords
+    ) -> StatusRow:
+        record = records.unfinished()[-1]
+        found = [record.run_id] if record.run_id else adapter.find(attempt_of(fan_out, records, record))
+        if len(found) != 1:
+            return row
+        status = adapter.status(found[0])
+        row = replace(
+            row, id=display_id(found[0]), url=adapter.link(found[0]), duration=status.seconds, error=None
+        )
+        if status.phase == Phase.ACTIVE:
+            return replace(row, state=RUNNING, duration=_seconds_since(record))
+        if status.phase == Phase.FAILED:
+            return replace(
+                row, state=status.phase.value, error=adapter.explain(found[0], status) or status.label
+            )
+        # The success of one part of an item is not the item's success.
+        is_part = "-" in record.entry and status.phase == Phase.SUCCEEDED
+        return replace(row, state=INTERRUPTED if is_part else status.phase.value)
+
+
+def _read(flow_run_id: UUID) -> FlowRun:
+    with get_client(sync_client=True) as client:
+        return client.read_flow_run(flow_run_id)
+
+
+def _short(task: str) -> str:
+    return re.sub(r"#\d+", "", task.partition("/")[2])
+
+
+def _label(records: ItemRecords) -> str:
+    """Version 1 of the ledger has no labels, so the run's parameters stand in."""
+    intent = next((each.intent for each in records.all_latest() if each.intent), None)
+    return describe(intent["parameters"])[:100] if intent else ""
+
+
+def _with_run(row: StatusRow, record: AttemptRecord) -> StatusRow:
+    return replace(row, id=record.run_id and display_id(record.run_id), url=(record.run or {}).get("url"))
+
+
+def _seconds_since(record: AttemptRecord) -> float | None:
+    return (
+        (datetime.now(UTC) - datetime.fromisoformat(record.intent["at"])).total_seconds()
+        if record.intent
+        else None
+    )

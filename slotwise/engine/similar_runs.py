@@ -1,0 +1,132 @@
+"""Finding other flow runs of the same work: the one that `--resume` continues, and live ones to warn about."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import Any
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import FlowRun, StateType
+from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.exceptions import ObjectNotFound
+
+from slotwise.common.logs import logger
+from slotwise.server.lineage import lineage
+from slotwise.server.run_tree import pages
+from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.records import FanOut
+from slotwise.state.ownership import Owner, is_known_dead
+
+# `--resume` looks this far back for an unfinished run with other items. It finds equal items however old they are.
+MOST_RUNS_COMPARED = 20
+
+_RUNNING = {"state": {"type": {"any_": ["RUNNING"]}}}
+
+
+def tags_of(fan_out: FanOut) -> tuple[str, str]:
+    """The tag of a call with these very items, and that of a call with the same target and parameters."""
+    return f"slotwise-{fan_out.work}", f"slotwise-{fan_out.group}"
+
+
+def newest_first(
+    client: SyncPrefectClient, match: dict[str, Any], flow: dict[str, Any] | None = None
+) -> Iterator[FlowRun]:
+    """Every flow run that matches the filter and has started. Pages are read as they are needed."""
+    return pages(
+        partial(
+            client.read_flow_runs,
+            flow_filter=FlowFilter.model_validate(flow) if flow else None,
+            flow_run_filter=FlowRunFilter.model_validate({"start_time": {"is_null_": False}, **match}),
+            sort=FlowRunSort.START_TIME_DESC,
+        )
+    )
+
+
+@dataclass
+class _Earlier:
+    """An earlier call, with the runs that have continued it."""
+
+    call: FlowRun
+
+    @cached_property
+    def root(self) -> FlowRun:
+        return lineage(self.call.id)[-1]
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        return chain(Log(self.root.id))
+
+    @cached_property
+    def is_unfinished(self) -> bool:
+        if self.root.state_type == StateType.COMPLETED or not self.logs[0].exists:
+            return False
+        return lineage(self.logs[-1].flow_run_id)[0].state_type != StateType.COMPLETED
+
+    def shares_an_item(self, fan_out: FanOut, names: Collection[str]) -> bool:
+        contents = merged(self.logs)
+        theirs = (each for each in contents.current_fan_outs() if each.group == fan_out.group)
+        return any(item.name in names for each in theirs for item in contents.items_of(each))
+
+
+def run_to_continue(owner: Owner, fan_out: FanOut, names: Collection[str]) -> UUID | None:
+    """The root flow run whose work a resumed call continues."""
+    exact, similar = (_earlier_calls(owner, tag) for tag in tags_of(fan_out))
+    same_items = next((each for each in exact if each.logs[0].exists), None)
+    if same_items and same_items.is_unfinished:
+        return same_items.root.id
+    for each, _ in zip(similar, range(MOST_RUNS_COMPARED), strict=False):
+        if same_items and each.call.id == same_items.call.id:
+            break
+        # Last night's run may have had exactly these items, while tonight's was edited after its crash.
+        if each.is_unfinished and (not same_items or each.shares_an_item(fan_out, names)):
+            return each.root.id
+    return same_items.root.id if same_items else None
+
+
+def warn_of_runs_with_these_items(owner: Owner, fan_out: FanOut, names: Collection[str]) -> None:
+    for each, _ in zip(_earlier_calls(owner, tags_of(fan_out)[1], _RUNNING), range(3), strict=False):
+        if each.root.id not in owner.warned_of and each.shares_an_item(fan_out, names):
+            _warn(owner, each.root, each.logs[0])
+
+
+def warn_of_equal_runs(client: SyncPrefectClient, owner: Owner) -> None:
+    """Warn of a live run of the same flow with the same parameters."""
+    root = owner.root
+    match = {**_RUNNING, "id": {"not_any_": [root.id]}, "parent_task_run_id": {"is_null_": True}}
+    running = newest_first(client, match, {"id": {"any_": [root.flow_id]}})
+    if equal := next((run for run in running if run.parameters == root.parameters), None):
+        _warn(owner, equal, Log(equal.id))
+
+
+def is_dated(run: FlowRun) -> bool:
+    """Whether the run stands for a time of its own, as a schedule's and a backfill's do, and not for now."""
+    due, made = run.expected_start_time, run.created
+    return run.auto_scheduled or bool(due and made and abs(due - made) > timedelta(minutes=1))
+
+
+def _warn(owner: Owner, other: FlowRun, log: Log) -> None:
+    owner.warned_of.add(other.id)
+    times = {run.expected_start_time for run in (owner.root, other)}
+    if len(times) > 1 and any(map(is_dated, (owner.root, other))):
+        return
+    if log.contents.claims and is_known_dead(log.contents.claims[-1]):
+        advice = "was killed during the same work, and its remote runs may still be going"
+    else:
+        advice = "is doing the same work now"
+    logger().warning(
+        "The run %r (%s) %s. This run does that work again. To stop the other: slotwise cancel %s",
+        *(other.name, other.id, advice, other.id),
+    )
+
+
+def _earlier_calls(owner: Owner, tag: str, match: dict[str, Any] | None = None) -> Iterator[_Earlier]:
+    with get_client(sync_client=True) as client:
+        for call in newest_first(client, {"tags": {"all_": [tag]}, **(match or {})}):
+            # A subflow outlives its parent for a moment when old runs are deleted.
+            with suppress(ObjectNotFound):
+                if (earlier := _Earlier(call)).root.id != owner.root.id:
+                    yield earlier

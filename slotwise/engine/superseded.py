@@ -1,0 +1,61 @@
+"""Following the runs of items that have been removed or edited since they were started."""
+
+import threading
+from collections.abc import Sequence
+
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
+from slotwise.common.stop import Stop
+from slotwise.common.text import count
+from slotwise.engine.cancel import at_once, log_failed_cancels, reopen
+from slotwise.engine.continuing import OldItem
+from slotwise.engine.loop import UNKNOWN, Loop
+from slotwise.engine.options import POLL
+from slotwise.engine.results import Run
+from slotwise.service import Phase
+from slotwise.state.ledger.attempts import Ledger
+from slotwise.state.ledger.records import FanOut, ListedItem, item_of
+from slotwise.state.ownership import Owner
+
+
+class OldItems:
+    """Nothing is started for an old item. Its runs are followed to their end, or cancelled on a stop."""
+
+    def __init__(self, owner: Owner, stop: Stop, poll: float, loops: dict[str, Loop] | None = None) -> None:
+        self._owner, self._stop, self._poll = owner, stop, poll
+        self._loops, self._lock = loops or {}, threading.Lock()
+
+    def follow(self, old: OldItem) -> Run:
+        name = old.item.name
+        records = self._owner.contents.scopes[old.fan_out.scope][name]
+        if not (unfinished := records.unfinished()) and not records.latest(name):
+            return Run(**(records.outcome or {"state": Phase.NOT_STARTED.value}))
+        try:
+            loop = self._loop(old.fan_out)
+        except SlotwiseError as error:
+            return Run(UNKNOWN, error=f"A run from before the edit cannot be reached: {error}")
+        runs = at_once(lambda record: loop.rejoin(record, may_start=False), unfinished)
+        if unknown := next((run for run in runs if run and run.state == UNKNOWN), None):
+            return unknown
+        # The success of one part of an item is not the item's success.
+        return loop.outcome(records.latest(name)) if records.latest(name) else Run(Phase.CANCELLED.value)
+
+    def _loop(self, fan_out: FanOut) -> Loop:
+        with self._lock:
+            if fan_out.scope not in self._loops:
+                ledger = Ledger(self._owner.writer, fan_out, self._stop, self._owner.hands_over)
+                self._loops[fan_out.scope] = Loop(reopen(fan_out), ledger, self._stop, self._poll)
+            return self._loops[fan_out.scope]
+
+
+def follow_to_the_end(owner: Owner, fan_outs: Sequence[FanOut], stop: Stop) -> None:
+    """Wait for the unfinished runs of fan-outs that nothing continues."""
+    old_items = OldItems(owner, stop, POLL)
+    unfinished = {
+        (fan_out.scope, name := item_of(attempt.entry)): OldItem(fan_out, ListedItem(name, name, ""))
+        for fan_out, attempt in owner.contents.unfinished(fan_outs)
+    }
+    if unfinished:
+        tasks = ", ".join(sorted({old.fan_out.task or old.fan_out.kind for old in unfinished.values()}))
+        logger().info("Following %s of %s to the end.", count(len(unfinished), "earlier run"), tasks)
+        log_failed_cancels(at_once(old_items.follow, unfinished.values()))

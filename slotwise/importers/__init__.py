@@ -1,0 +1,1 @@
+"""Turning other tools' pipelines into slotwise's."""

@@ -1,0 +1,1 @@
+"""Calls to Prefect's API: runs, states, subflows, limits, notifications and automations."""

@@ -1,0 +1,1 @@
+"""What a run stores: its ledger, its owner and its durations."""

@@ -1,0 +1,1 @@
+"""The vaults that a secret's reference can name."""
