@@ -6,11 +6,11 @@ from prefect import flow
 from pydantic import Field
 
 from slotwise.engine import options as o
-from slotwise.engine.batch import run_items
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
 from slotwise.engine.order import Order
 from slotwise.engine.results import Run
+from slotwise.engine.run_items import run_items
 from slotwise.services.databricks.adapter import DatabricksAdapter
 
 
@@ -37,6 +37,8 @@ def databricks_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    keep_changed: o.KeepChanged = False,
+    run_anyway: o.RunAnyway = False,
 ) -> list[Run] | Order:
     """Run a Databricks job for each item, longest first, and return each run with its tasks' outputs."""
     options = o.RunOptions.among(locals())

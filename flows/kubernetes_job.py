@@ -6,14 +6,13 @@ from prefect import flow
 from pydantic import Field
 
 from slotwise.engine import options as o
-from slotwise.engine.batch import run_items
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
 from slotwise.engine.order import Order
 from slotwise.engine.results import Run
+from slotwise.engine.run_items import run_items
 from slotwise.services.containers import program as p
-from slotwise.services.containers.overlay import as_template
-from slotwise.services.kubernetes.manifest import Pod
+from slotwise.values.references import Scope
 
 
 @flow(name="kubernetes-job", flow_run_name=named_for("kubernetes", "image"), **REMOTE_FLOW)
@@ -58,24 +57,16 @@ def kubernetes_job(
         dict[str, Any] | None,
         Field(description="Parts of a pod spec to lay over the default, such as tolerations."),
     ] = None,
+    keep_changed: o.KeepChanged = False,
+    run_anyway: o.RunAnyway = False,
 ) -> list[Run] | Order:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
-    from slotwise.services.kubernetes.adapter import KubernetesAdapter  # An extra: the flow loads without it.
+    from slotwise.services.kubernetes.adapter import adapter_for  # An extra: the flow loads without it.
 
     options = o.RunOptions.among(locals())
     program = p.Program(command or [], args or [], env or {}, secrets or {}, checkout or {})
-    overlay = as_template(pod or {})
-    place = Pod(
-        image,
-        namespace,
-        resources or {},
-        annotations or {},
-        pull_policy,
-        pull_secret,
-        service_account,
-        overlay,
-    )
-    job = KubernetesAdapter(program, place, param or {}, credentials, start_timeout)
+    pods = (image, namespace, resources, annotations, pull_policy, pull_secret, service_account, pod)
+    job = adapter_for(program, Scope({"parameters": param or {}}), *pods, credentials, start_timeout)
     return run_items(job, options)
 
 

@@ -1,15 +1,16 @@
-"""Run code from git as a process on this machine: a YAML pipeline's `base` task on the local runner."""
+"""Run code from git as a process on this machine, as a pipeline's `base` task does on the local runner."""
 
 from prefect import flow
 
 from slotwise.engine import options as o
-from slotwise.engine.batch import run_items
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
 from slotwise.engine.order import Order
 from slotwise.engine.results import Run
+from slotwise.engine.run_items import run_items
 from slotwise.services.containers import program as p
 from slotwise.services.local.adapter import LocalAdapter
+from slotwise.values.references import Scope
 
 
 @flow(name="local-job", flow_run_name=named_for("local"), **REMOTE_FLOW)
@@ -33,4 +34,4 @@ def local_job(
     """Run a process for each item, each in a checkout of its own."""
     options = o.RunOptions.among(locals())
     program = p.Program([], args or [], env or {}, secrets or {}, checkout)
-    return run_items(LocalAdapter(program, param or {}), options)
+    return run_items(LocalAdapter(program, Scope({"parameters": param or {}})), options)

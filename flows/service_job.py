@@ -1,6 +1,5 @@
 """Run a plug-in's adapter once, or once for each item. It is the flow of every service that has none of its own."""
 
-import json
 from typing import Annotated, Any
 
 from prefect import flow
@@ -8,12 +7,12 @@ from pydantic import Field
 
 from slotwise import registry
 from slotwise.engine import options as o
-from slotwise.engine.batch import run_items
-from slotwise.engine.calls import options_model
+from slotwise.engine.calls import adapter_of
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
 from slotwise.engine.order import Order
 from slotwise.engine.results import Run
+from slotwise.engine.run_items import run_items
 
 
 @flow(name="service-job", flow_run_name=named_for("", "service"), **REMOTE_FLOW)
@@ -33,12 +32,9 @@ def service_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    keep_changed: o.KeepChanged = False,
+    run_anyway: o.RunAnyway = False,
 ) -> list[Run] | Order:
     """Run a registered service for each item, longest first, and return each run's id, state and duration."""
     shared = o.RunOptions.among(locals())
-    registration = registry.find(service)
-    address = options_model(registration).model_validate(options or {}).model_dump(mode="json")
-    adapter = registry.load(registration, registration.adapter)(**address)
-    adapter.kind, adapter.address = service, adapter.address or address
-    adapter.target = adapter.target or f"{service} {json.dumps(address, sort_keys=True)}"
-    return run_items(adapter, shared)
+    return run_items(adapter_of(registry.find(service), options or {}), shared)

@@ -6,13 +6,12 @@ from prefect import flow
 from pydantic import Field
 
 from slotwise.engine import options as o
-from slotwise.engine.batch import run_items
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
 from slotwise.engine.order import Order
+from slotwise.engine.run_items import run_items
 from slotwise.services.sql.engines import connect
 from slotwise.services.sql.results import SqlResult, deliver, destination
-from slotwise.services.sql.runner import statement_by_statement
 
 File = Annotated[str | None, Field(description="A file of SQL statements, in which `:name` is a parameter.")]
 Connection = Annotated[
@@ -40,13 +39,13 @@ def sql_script(
     notify: o.Notify = None,
     key: o.Key = None,
     query: Annotated[str | None, Field(description="The SQL itself, in place of a file.")] = None,
+    keep_changed: o.KeepChanged = False,
+    run_anyway: o.RunAnyway = False,
 ) -> SqlResult | Order:
     """Run a SQL script for each item, longest first, and return the rows of its last statement."""
     options = o.RunOptions.among(locals())
     target = destination(output)
-    with connect(connection).loaded(file, query) as engine:
-        # A statement may not be retried alone, as inside a transaction, so the steps do the retrying.
-        runs = run_items(engine, options, statement_by_statement(options))
+    runs = run_items(connect(connection).loaded(file, query), options)
     return runs if isinstance(runs, Order) else deliver(runs, target)
 
 

@@ -38,11 +38,12 @@ def stock_platform(
     stage: p.Stage = None,
     resume: o.Resume = False,
     notify: Notify = None,
+    run_anyway: o.RunAnyway = False,
 ) -> Any:
     """Ingest, load and analyse, and return the analysis's outputs. A retry repeats nothing remote."""
-    adf_pipeline(pipeline, factory, resume=resume)
+    adf_pipeline(pipeline, factory, resume=resume, run_anyway=run_anyway)
     stock_etl(tickers, source, staging, warehouse, stage)
-    [analysis] = cast(list[Run], databricks_job(job, credentials, resume=resume))
+    [analysis] = cast(list[Run], databricks_job(job, credentials, resume=resume, run_anyway=run_anyway))
     return analysis.output
 
 

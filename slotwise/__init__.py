@@ -10,13 +10,24 @@ if TYPE_CHECKING:
     from slotwise.engine.cancel import cancel_remote_runs
     from slotwise.engine.mapping import fan_out
     from slotwise.engine.results import Run, RunsFailed
+    from slotwise.pipelines.runtime.task_graph import TaskGraph
 
-__all__ = ["Run", "RunsFailed", "SlotwiseError", "UsageError", "cancel_remote_runs", "fan_out", "stopping"]
+__all__ = [
+    "Run",
+    "RunsFailed",
+    "SlotwiseError",
+    "TaskGraph",
+    "UsageError",
+    "cancel_remote_runs",
+    "fan_out",
+    "stopping",
+]
 
 # Imported on first use: most of them bring Prefect, which `slotwise --help` must not wait for.
 _HOMES = {
     "Run": "engine.results",
     "RunsFailed": "engine.results",
+    "TaskGraph": "pipelines.runtime.task_graph",
     "cancel_remote_runs": "engine.cancel",
     "fan_out": "engine.mapping",
     "stopping": "common.stop",

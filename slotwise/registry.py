@@ -12,7 +12,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.service import Service
 
 GROUP = "slotwise.services"
-PACKAGES = ("slotwise.services", "slotwise.vaults")
+PACKAGES = ("slotwise.services", "slotwise.kinds", "slotwise.vaults")
 
 
 class BrokenService(SlotwiseError):

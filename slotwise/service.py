@@ -159,6 +159,8 @@ class Adapter(ABC):
     has_activities: bool = False
     # The names of the parameters that the target takes, once `check` has run. None allows any name.
     parameter_names: Collection[str] | None = None
+    # slotwise sets this where a later task reads the output. `output` should then raise rather than give less.
+    output_is_needed: bool = False
 
     def check(self, concurrency: int) -> None:  # noqa: B027
         """Raise for a target that cannot run. It is called once, before anything starts."""
@@ -197,3 +199,6 @@ class Adapter(ABC):
     def output(self, run_id: str) -> Any:
         """What a run that succeeded hands to later tasks: a plain value, or an Output."""
         return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections and threads. It is called once, after the last run has ended."""

@@ -12,10 +12,10 @@ from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count, progress_bar
 from slotwise.pipelines.build import backfill
 from slotwise.pipelines.build.backfill import Tick
-from slotwise.pipelines.build.calls import timetable
+from slotwise.pipelines.build.plan import timetable
 from slotwise.pipelines.build.run import flow_of, span_of
 from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.schedule.timetable import Timetable
 
 MOST_AT_ONCE = 100
 MOST_ERRORS_SHOWN = 5

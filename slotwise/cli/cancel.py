@@ -22,8 +22,8 @@ def cancel(flow_run: str, /, *, format: Format = "table") -> None:
     from slotwise.cli.find_run import find_root
     from slotwise.cli.server import prefect_server
     from slotwise.engine.cancel import cancel_left_by
-    from slotwise.engine.loop import UNKNOWN
     from slotwise.engine.overview import Overview
+    from slotwise.state.ledger.task_records import UNKNOWN
 
     with prefect_server(), get_client(sync_client=True) as client:
         overview = Overview(find_root(client, flow_run, must_be_sure=True))

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import printable
-from slotwise.engine.caller import Caller, Outputs, called_by
 from slotwise.engine.order import Order
 from slotwise.engine.results import Run, RunsFailed, describe
 
@@ -13,9 +13,10 @@ from slotwise.engine.results import Run, RunsFailed, describe
 def show(run_flow: Callable[[], Sequence[Run] | Order], format: Format) -> None:
     """Run a remote flow and print each item's outcome, also where some failed."""
     from slotwise.cli.server import prefect_server
+    from slotwise.engine.run_items import without_outputs
 
     try:
-        with prefect_server(), called_by(Caller(Outputs.OPTIONAL if format == "json" else Outputs.UNUSED)):
+        with prefect_server(), nullcontext() if format == "json" else without_outputs():
             result = run_flow()
     except RunsFailed as failure:
         show_runs(failure.runs, format)

@@ -91,6 +91,8 @@ def run(
     resume: bool = False,
     start: Annotated[Tasks, Parameter(name="--from")] = None,
     only: Tasks = None,
+    keep_changed: bool = False,
+    run_anyway: bool = False,
     platform: PlatformFile = None,
     format: Shown = "table",
 ) -> None:
@@ -110,19 +112,29 @@ def run(
         In the newest finished run, run this task and all that depend on it again.
     only
         In the newest finished run, run this task alone again.
+    keep_changed
+        When continuing a run, keep what has succeeded though it has since been edited.
+    run_anyway
+        Start even though another run has the same work going.
     """
+    if start and only:
+        raise UsageError("--from and --only do not go together.")
+    again = start or only or []
+    if keep_changed and not (resume or again):
+        raise UsageError("--keep-changed goes with --resume.")
     source, given = _one_pipeline(path, platform, param)
 
     from slotwise.cli.server import prefect_server
     from slotwise.engine.results import RunsFailed
     from slotwise.pipelines.build import run as running
+    from slotwise.state.ledger.task_records import Resume
 
     time = running.tick_on(source, date) if date else None
-    part = running.part_of(source, start or [], only or [])
+    request = Resume(again, bool(only), keep_changed) if resume or again else None
     failure = None
     try:
         with prefect_server():
-            runs = running.run(source, platform, given, resume, time, part)
+            runs = running.run(source, platform, given, time, request, run_anyway)
     except RunsFailed as error:
         failure, runs = error, list(error.runs)
     columns = ["task", "state", "duration", *([] if format == "table" else ["error"])]

@@ -15,8 +15,9 @@ from rich.text import Text
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import duration, printable
 from slotwise.compat.log_messages import cause_in
-from slotwise.engine.overview import RUNNING, Overview, StatusRow
+from slotwise.engine.overview import Overview, StatusRow
 from slotwise.server.run_tree import flow_runs_under, task_runs_of
+from slotwise.state.ledger.task_records import RUNNING
 
 WATCH_SECONDS = 1.0
 # After a kill each refresh asks the services about every unfinished run.

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import Counter
+from collections.abc import Iterable
 
 
 def digest(*values: object) -> str:
@@ -23,3 +25,13 @@ def _with_text_keys(value: object) -> object:
     if isinstance(value, dict):
         return {f"{type(key).__name__} {_plain(key)}": _with_text_keys(each) for key, each in value.items()}
     return [_with_text_keys(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def numbered(digests: Iterable[str]) -> list[str]:
+    """Name each digest `DIGESTxOCCURRENCE`."""
+    met: Counter[str] = Counter()
+    names = []
+    for each in digests:
+        met[each] += 1
+        names.append(f"{each}x{met[each]}")
+    return names

@@ -20,6 +20,6 @@ def logger() -> Logger:
         return get_logger("slotwise")
 
 
-def log_to(chosen: Logger) -> None:
+def log_to(chosen: "Logger | None") -> None:
     """Make `logger` return this one, for the rest of the current context."""
     _chosen.set(chosen)

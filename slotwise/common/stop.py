@@ -77,6 +77,11 @@ def current_stop() -> Stop:
     return _current.get() or Stop()
 
 
+def stop_with(stop: Stop) -> None:
+    """Make `current_stop` return this one, for the rest of the current context."""
+    _current.set(stop)
+
+
 def sleep_unless_stopped(seconds: float) -> None:
     """Sleep, but raise Stopped as soon as the enclosing `stopping` block is stopped."""
     if (stop := current_stop()).wait(seconds):

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from prefect import State
 from prefect.client.schemas import FlowRun
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, SyncClientContext, TaskRunContext
 from prefect.exceptions import Abort
 from prefect.transactions import Transaction
 
@@ -28,9 +28,10 @@ def enclosing_contexts() -> list[FlowRunContext]:
     return contexts
 
 
-def leave_transaction() -> None:
-    """Keep the tasks that this task starts out of its transaction, in which one's failure shows all as RolledBack."""
-    Transaction.__var__.set(None)  # type: ignore[arg-type]
+def leave_runs() -> None:
+    """Forget the enclosing flow run and task run for the rest of the current context, but keep Prefect's settings."""
+    for context in (FlowRunContext, TaskRunContext, SyncClientContext, Transaction):
+        context.__var__.set(None)  # type: ignore[arg-type]
 
 
 def is_started_by_a_worker(flow_run_id: UUID) -> bool:

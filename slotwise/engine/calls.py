@@ -1,5 +1,6 @@
 """From a registration and a user's options to the flow that runs them. Commands and YAML tasks share this."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 
 from slotwise import registry
 from slotwise.engine.options import SHARED
-from slotwise.service import Service
+from slotwise.service import Adapter, Service
 
 GENERAL_FLOW = "slotwise.flows.service_job:service_job"
 # The keywords that a command or a generated module passes beside a service's own options.
@@ -28,6 +29,15 @@ def options_model(service: Service) -> type[BaseModel]:
                 service.name, str(service.options), ValueError(f"{name!r} is a shared option")
             )
     return model  # type: ignore[no-any-return]
+
+
+def adapter_of(service: Service, options: Mapping[str, Any]) -> Adapter:
+    """The service's adapter for these options, with what a plug-in may leave unsaid filled in."""
+    address = options_model(service).model_validate(options).model_dump(mode="json")
+    adapter: Adapter = registry.load(service, service.adapter)(**address)
+    adapter.kind, adapter.address = service.name, adapter.address or address
+    adapter.target = adapter.target or f"{service.name} {json.dumps(address, sort_keys=True)}"
+    return adapter
 
 
 def flow_call(service: Service, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -13,7 +13,8 @@ from slotwise import registry
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
-from slotwise.engine.loop import UNKNOWN, Loop
+from slotwise.engine.in_process import Ended
+from slotwise.engine.loop import Loop
 from slotwise.engine.options import POLL
 from slotwise.engine.results import Run
 from slotwise.service import Adapter
@@ -21,6 +22,7 @@ from slotwise.state.ledger import AttemptRecord
 from slotwise.state.ledger.attempts import Ledger
 from slotwise.state.ledger.log import Log, chain, merged
 from slotwise.state.ledger.records import FanOut
+from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ledger.writer import Writer
 
 T = TypeVar("T")
@@ -75,6 +77,8 @@ def log_failed_cancels(runs: Iterable[Run]) -> None:
 
 def reopen(fan_out: FanOut) -> Adapter:
     """The adapter of a recorded fan-out, built again from its address."""
+    if fan_out.kind == Ended.kind:
+        return Ended()
     registration = registry.find(fan_out.kind)
     return registry.load(registration, registration.adapter)(**fan_out.address)  # type: ignore[no-any-return]
 

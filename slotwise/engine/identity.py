@@ -2,9 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from uuid import UUID
 
 from prefect.client.schemas import FlowRun
@@ -13,8 +11,6 @@ from prefect.context import TaskRunContext
 from slotwise.common.digest import digest
 from slotwise.service import Adapter
 
-_task: ContextVar[str] = ContextVar("slotwise_task", default="")
-
 # For each flow run and task run around a call, which attempt of it made the call.
 _RunCounts = dict[UUID, int]
 # By root flow run, scope and name.
@@ -22,25 +18,11 @@ _taken: defaultdict[UUID, defaultdict[str, dict[str, _RunCounts]]] = defaultdict
 _lock = threading.Lock()
 
 
-@contextmanager
-def in_task(name: str) -> Iterator[None]:
-    """Keep the remote calls in this block apart from equal ones elsewhere, whatever order a retry makes them in."""
-    token = _task.set(name)
-    try:
-        yield
-    finally:
-        _task.reset(token)
-
-
-def current_task() -> str:
-    return _task.get()
-
-
 def target_key(runs: Sequence[FlowRun], adapter: Adapter) -> str:
     """The target, and the subflows and task around the call, because a retry may skip any of those as cached."""
     task = TaskRunContext.get()
     flows = [run.flow_id for run in runs[1:-1]]
-    return digest(adapter.kind, adapter.target, _task.get(), flows, task and task.task.name)
+    return digest(adapter.kind, adapter.target, "", flows, task and task.task.name)
 
 
 class Names:

@@ -1,5 +1,6 @@
 """Getting the one run of an attempt: starting it, or finding it again when a reply or a process was lost."""
 
+import logging
 import random
 import threading
 import time
@@ -9,6 +10,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
+from slotwise.engine.in_process import InProcess
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, Busy, OutcomeUnknown, Phase, ReplyLost, display_id
 from slotwise.state.ledger import AttemptRecord
@@ -26,6 +28,8 @@ class Launcher:
 
     def __init__(self, adapter: Adapter, ledger: Ledger, stop: Stop, poll: float) -> None:
         self._adapter, self._ledger, self._stop, self._poll = adapter, ledger, stop, poll
+        # That a call in this process has a run and a state is no news to its user.
+        self.log_level = logging.DEBUG if isinstance(adapter, InProcess) else logging.INFO
         self._in_flight: set[threading.Event] = set()
 
     def start(self, record: AttemptRecord, resent: bool = False) -> str | None:
@@ -145,7 +149,7 @@ class Launcher:
 
     def _started(self, record: AttemptRecord, run_id: str) -> str:
         url = self._adapter.link(run_id)
-        logger().info("Started run %s %s", display_id(run_id), url or "")
+        logger().log(self.log_level, "Started run %s %s", display_id(run_id), url or "")
         try:
             self._ledger.started(record, run_id, url)
         except NotOwner:

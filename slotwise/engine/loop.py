@@ -1,4 +1,4 @@
-"""The one loop that follows every remote run: start or re-attach, poll, retry, cancel."""
+"""The one loop that follows every remote run: start or re-attach, poll, cancel."""
 
 import math
 import threading
@@ -13,18 +13,19 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
-from slotwise.engine.caller import Outputs, caller
+from slotwise.engine.in_process import InProcess
 from slotwise.engine.launch import LONGEST_PAUSE, Launcher
 from slotwise.engine.poller import RunPoller
 from slotwise.engine.results import Run
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, NotFound, OutcomeUnknown, Output, Parameters, Phase, Status, display_id
 from slotwise.state.ledger import AttemptRecord
-from slotwise.state.ledger.attempts import Ledger
+from slotwise.state.ledger.attempts import NOT_STORED, Ledger
 from slotwise.state.ledger.store import LedgerUnavailable
+from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ledger.writer import NotOwner
+from slotwise.values.codec import Absent
 
-UNKNOWN = "Unknown"
 MOST_LOST_STARTS = 3
 # A worker kills its process 30 s after asking it to stop.
 CANCEL_SECONDS = 20.0
@@ -35,9 +36,17 @@ STALLED_SECONDS = 1.0
 class Loop:
     """Follows the entries of one ledger through one adapter. Each slot's thread calls `run` for its own entry."""
 
-    def __init__(self, adapter: Adapter, ledger: Ledger, stop: Stop, poll: float, retries: int = 0) -> None:
+    def __init__(
+        self,
+        adapter: Adapter,
+        ledger: Ledger,
+        stop: Stop,
+        poll: float,
+        try_timeout: float | None = None,
+        reads_outputs: bool = False,
+    ) -> None:
         self.adapter, self.ledger, self.stop = adapter, ledger, stop
-        self._poll, self._retries, self.caller = poll, retries, caller()
+        self.poll, self._try_timeout, self._reads_outputs = poll, try_timeout, reads_outputs
         self._launcher = Launcher(adapter, ledger, stop, poll)
         self._poller = RunPoller(adapter, poll)
         # The polls that are waiting for an answer: when each began, and its attempt.
@@ -45,7 +54,7 @@ class Loop:
         self._timed_out: set[str] = set()
 
     def run(self, entry: str, parameters: Parameters, began: datetime | None = None) -> Run:
-        """Take one entry to its end, from wherever the ledger says that it stands.
+        """Make one attempt at an entry, or go on from wherever the ledger says that it stands.
 
         For an entry that is one part of an item, `began` is when the attempt at the whole item began.
         """
@@ -109,7 +118,7 @@ class Loop:
 
     def _run(self, entry: str, parameters: Parameters, began: datetime | None) -> Run:
         record = self.ledger.latest(entry)
-        failures = lost = turned_away = 0
+        lost = turned_away = 0
         while not (record and record.succeeded):
             if record and not record.end:
                 if not self._rejoin(record):
@@ -123,16 +132,11 @@ class Loop:
                 if run_id := self._launcher.start(record):
                     self._follow(record, run_id, began)
 
-            if not record.end or record.end["phase"] in (Phase.SUCCEEDED, Phase.CANCELLED):
+            if not record.end or record.end["phase"] != Phase.NOT_STARTED:
                 break
-            if record.end["phase"] == Phase.FAILED:
-                if (failures := failures + 1) > self._retries or self.stop.is_set():
-                    break
-                self.caller.announce_retry(failures, self._retries, record.end["error"])
-                self.stop.wait(self.caller.retry_delay or self._poll)
-            elif record.run_id:
+            if record.run_id:
                 turned_away += 1
-                self.stop.wait(min(self._poll * 2 ** min(turned_away, 16), LONGEST_PAUSE))
+                self.stop.wait(min(self.poll * 2 ** min(turned_away, 16), LONGEST_PAUSE))
             elif (lost := lost + 1) >= MOST_LOST_STARTS:
                 return Run(Phase.FAILED.value, error=f"{lost} starts made no run. {record.end['error']}")
         return self.outcome(record)
@@ -143,7 +147,8 @@ class Loop:
         was_cancelled = bool(record.cancel)
         run_id = record.run_id or self._launcher.recover(record)
         if run_id:
-            logger().info("Re-attached to run %s %s", display_id(run_id), self.adapter.link(run_id) or "")
+            url = self.adapter.link(run_id) or ""
+            logger().log(self._launcher.log_level, "Re-attached to run %s %s", display_id(run_id), url)
         seen_active = bool(run_id) and self._follow(record, str(run_id))
         return not record.end or (
             seen_active and not (was_cancelled and record.end["phase"] == Phase.CANCELLED)
@@ -187,7 +192,7 @@ class Loop:
                     continue
                 known_at, logged_error = time.monotonic(), ""
                 if label != (label := status.label):
-                    logger().info("Run %s: %s", display_id(run_id), label)
+                    logger().log(self._launcher.log_level, "Run %s: %s", display_id(run_id), label)
                 if status.phase != Phase.ACTIVE:
                     self._end(record, run_id, status)
                     return seen_active
@@ -196,14 +201,14 @@ class Loop:
         return seen_active
 
     def is_overdue(self, began: datetime) -> bool:
-        return (datetime.now(UTC) - began).total_seconds() > (self.caller.try_timeout or math.inf)
+        return (datetime.now(UTC) - began).total_seconds() > (self._try_timeout or math.inf)
 
     def timed_out(self) -> str:
-        return f"The attempt timed out after {duration(self.caller.try_timeout or 0)}."
+        return f"The attempt timed out after {duration(self._try_timeout or 0)}."
 
     def _cancel_if_overdue(self, record: AttemptRecord, run_id: str, began: datetime | None) -> None:
         """The polls go on until the run has ended, so that its retry never runs beside it."""
-        if not self.caller.try_timeout or run_id in self._timed_out:
+        if not self._try_timeout or run_id in self._timed_out:
             return
         if self.is_overdue(began or self.ledger.attempt(record).since):
             self.ledger.cancelling(record)
@@ -252,7 +257,11 @@ class Loop:
         since = self.ledger.attempt(record).since
         seconds = (datetime.now(UTC) - since).total_seconds() if status.seconds is None else status.seconds
         self._poller.note_duration(seconds)
-        self.ledger.ended(record, status.phase, seconds, "" if status.phase == Phase.SUCCEEDED else error)
+        if status.phase != Phase.SUCCEEDED:
+            self.ledger.ended(record, status.phase, seconds, error)
+        else:
+            output = self.adapter.encoded_output(run_id) if isinstance(self.adapter, InProcess) else ""
+            self.ledger.ended(record, status.phase, seconds, output=output)
 
     def outcome(self, record: AttemptRecord | None) -> Run:
         if record is None:
@@ -263,22 +272,23 @@ class Loop:
         if not (run_id := record.run_id):
             return run
         run = replace(run, id=display_id(run_id), url=self.adapter.link(run_id))
-        is_read = (
-            run.state == Phase.FAILED
-            and self.adapter.has_activities
-            and self.caller.outputs == Outputs.REQUIRED
-        )
-        if not (run.succeeded or is_read) or self.caller.outputs == Outputs.UNUSED:
+        is_read = run.state == Phase.FAILED and self.adapter.has_activities and self.adapter.output_is_needed
+        if not ((run.succeeded or is_read) and self._reads_outputs):
             return run
         try:
-            output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
+            if (output := self.ledger.stored_output(record)) is NOT_STORED:
+                output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
         except SlotwiseError as error:
             what = "It succeeded" if run.succeeded else run.error
             return replace(run, state=UNKNOWN, error=f"{what}, but its output could not be read: {error}")
         if isinstance(output, Output):
-            return replace(
-                run, output=output.value, activities=output.activities, activity_runs=output.activity_runs
+            run, output = (
+                replace(run, activities=output.activities, activity_runs=output.activity_runs),
+                output.value,
             )
+        if isinstance(output, Absent) and not self.adapter.output_is_needed:
+            logger().warning("The run has no output: %s.", output.why)
+            return run
         return replace(run, output=output)
 
     @staticmethod

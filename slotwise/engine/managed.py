@@ -23,7 +23,7 @@ from slotwise.compat.flow_runs import CancelledByUser, enclosing_contexts, is_st
 from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.cancel import cancel_unfinished, log_failed_cancels
-from slotwise.engine.similar_runs import warn_of_equal_runs
+from slotwise.engine.results import Refused
 from slotwise.server import recovery
 from slotwise.server.lineage import current_lineage
 from slotwise.state.ledger.records import Record
@@ -102,8 +102,6 @@ def _become_owner(run: ManagedRun) -> None:
         is_new_claim = not owner.writer.token and owner.claim(len(run.lineage) == 1, run.stop)
         if is_new_claim and root.run_count > 1 and root.state:
             close_subflows(root.id, root.state.timestamp, keep=[each.id for each in run.lineage])
-        if is_new_claim and root.run_count == 1 and not root.parameters.get("resume"):
-            warn_of_equal_runs(client, owner)
         if not (is_started_by_a_worker(root.id) and (seconds := recovery.seconds_of_silence(client))):
             return
         recoveries, was_cancelled = recovery.recoveries(client, root.id)
@@ -145,7 +143,7 @@ def _end_early(run: ManagedRun, error: BaseException, is_outermost: bool) -> NoR
             with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
                 recovery.hand_over(client, root.id)
         raise Abort("The run was handed over to another worker.") from None
-    if not is_outermost or isinstance(error, UsageError):
+    if not is_outermost or isinstance(error, UsageError | Refused):
         raise error
 
     advice = f"To continue this run: slotwise resume {root.id}"

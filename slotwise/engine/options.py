@@ -50,6 +50,10 @@ Notify = Annotated[
 Key = Annotated[
     list[str] | None, Field(description="The fields that identify an item in the duration history.")
 ]
+KeepChanged = Annotated[
+    bool, Field(description="With `resume`, keep what has succeeded though it has since been edited.")
+]
+RunAnyway = Annotated[bool, Field(description="Start even though another run has the same work going.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,8 @@ class RunOptions:
     plan: PlanOnly = False
     limit: Limit = None
     notify: Notify = None
+    keep_changed: KeepChanged = False
+    run_anyway: RunAnyway = False
 
     @classmethod
     def among(cls, parameters: Mapping[str, Any]) -> Self:
@@ -77,6 +83,8 @@ class RunOptions:
             value, limits = getattr(self, name), option.limits
             if limits and not limits.low <= value <= limits.high:
                 raise UsageError(f"--{name} must be from {limits.low:,} to {limits.high:,}, not {value}.")
+        if self.keep_changed and not self.resume:
+            raise UsageError("--keep-changed goes with --resume.")
         if self.timeout is not None and not 0 < self.timeout < 1e9:
             raise UsageError(f"--timeout must be a number of seconds above 0, not {self.timeout}.")
 
@@ -92,4 +100,6 @@ def _option(annotation: Any) -> Option:
     return Option(kind, field.description, next(iter(limits), None))
 
 
+# The shared options that say how a run is begun, and so are no keys of a task.
+OF_THE_COMMAND = ("resume", "plan", "keep_changed", "run_anyway")
 SHARED = {field.name: _option(field.type) for field in fields(RunOptions)}

@@ -1,27 +1,25 @@
 """Where a run and each of its items stand, read from the ledger and the services. Nothing here changes either."""
 
-import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun, StateType
 
 from slotwise.engine.cancel import at_once, reopen
-from slotwise.engine.loop import UNKNOWN
 from slotwise.engine.results import describe
-from slotwise.engine.retry import SERVICE_ERRORS, cause
-from slotwise.service import Adapter, Phase, display_id
+from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
+from slotwise.service import Adapter, NotFound, OutcomeUnknown, Phase, display_id
 from slotwise.state.ledger.attempts import attempt_of
 from slotwise.state.ledger.log import Log, chain, merged
-from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record
+from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record, item_of
+from slotwise.state.ledger.task_records import RUNNING, UNKNOWN, WAITING, UnitRecord
 from slotwise.state.ownership import is_known_dead
 
-RUNNING, WAITING = "Running", "Waiting"
 # The process ended between two parts of the item's or the task's work.
 INTERRUPTED = "Interrupted"
 
@@ -42,8 +40,8 @@ class StatusRow:
 class Overview:
     """`flow_run` is the newest of the runs that have continued the given one's work."""
 
-    def __init__(self, root: FlowRun, follow: bool = True) -> None:
-        self.logs = chain(Log(root.id)) if follow else [Log(root.id)]
+    def __init__(self, root: FlowRun, follow: bool = True, logs: list[Log] | None = None) -> None:
+        self.logs = logs or (chain(Log(root.id)) if follow else [Log(root.id)])
         self.flow_run = root if self.logs[-1].flow_run_id == root.id else _read(self.logs[-1].flow_run_id)
         self.contents = merged(self.logs)
 
@@ -73,18 +71,45 @@ class Overview:
     def state(self) -> str:
         return "Crashed" if self.was_killed else str(self.flow_run.state_name)
 
+    def has_work_going(
+        self, may_be_live: bool = True, is_meant: Callable[[FanOut], bool] = lambda _: True
+    ) -> bool:
+        """Whether its process is at work, or a service still has one of its runs. Where that is not known, it may."""
+        fan_outs = list(filter(is_meant, self.contents.fan_outs.values()))
+        unfinished, is_live = self.contents.unfinished(fan_outs[::-1]), may_be_live and self.is_live
+        if is_live and (self._is_followed_here or any(not each.outlives_process for each, _ in unfinished)):
+            return True
+        adapter = cache(lambda fan_out: reopen(self.contents.fan_outs[fan_out]))
+
+        def is_active(fan_out: FanOut, record: AttemptRecord) -> bool:
+            attempt = attempt_of(fan_out, self.contents.scopes[fan_out.scope][item_of(record.entry)], record)
+            try:
+                service = adapter(fan_out.id)
+                found = [record.run_id] if record.run_id else retry_transient(lambda: service.find(attempt))
+                # A start that was sent a moment ago may not be listed yet.
+                return (not found and (_seconds_since(record) or 0) < service.listing_lag) or any(
+                    retry_transient(partial(service.status, each)).phase == Phase.ACTIVE for each in found
+                )
+            except SERVICE_ERRORS as error:
+                return not isinstance(error, NotFound | OutcomeUnknown)
+
+        return any(is_active(each, record) for each, record in unfinished if each.outlives_process)
+
+    @property
+    def _is_followed_here(self) -> bool:
+        return self.is_live and bool(self.claim and self.claim["host"] == socket.gethostname())
+
     def rows(self, ask_services: bool = True) -> list[StatusRow]:
         """Each task's row, followed by those of its items.
 
         The ledger is behind once its process has died, so the services are asked about the unfinished runs.
         """
-        is_followed = self.is_live and bool(self.claim and self.claim["host"] == socket.gethostname())
         fan_outs = (
             f for f in self.contents.current_fan_outs() if self.contents.is_of_the_last_round(f.task or "")
         )
         items = [each for fan_out in fan_outs for each in self._items(fan_out)]
         rows = [row for row, _, _ in items]
-        if ask_services and not is_followed:
+        if ask_services and not self._is_followed_here:
             adapter = cache(lambda fan_out: reopen(self.contents.fan_outs[fan_out]))
 
             def ask(position: int) -> None:
@@ -103,30 +128,41 @@ class Overview:
                 ],
                 most=8,
             )
+        opened = {fan_out.task for _, fan_out, _ in items}
         tasks = [
-            self._task_row(name, record)
-            for name, own in self.contents.tasks.items()
+            row
+            for name in self.contents.tasks
             if self.contents.is_of_the_last_round(name.rpartition("/")[0])
-            for record in [own, *self.contents.task_items[name].values()]
+            for row in self._task_rows(name, opened)
         ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted([*tasks, *rows], key=lambda row: order[row.task])
 
-    def _task_row(self, name: str, record: Record) -> StatusRow:
-        state = record["state"]
-        if not self.is_live:
-            state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
-        return StatusRow(
-            _short(name),
-            record.get("label"),
-            state,
-            duration=record.get("duration"),
-            error=record.get("error"),
-        )
+    def _task_rows(self, name: str, opened: set[str | None]) -> Iterator[StatusRow]:
+        """The task's own row, and those of its items if no service has been asked to run them."""
+        number, title = self.contents.round_of(name), self.title(name)
+        path = f"{name}#{number}" if number else name
+        units = [_as_item(unit) for unit in self.contents.units.get(path, {}).values() if unit.label != "run"]
+        items = [] if path in opened else units or self.contents.task_items.get(name, {}).values()
+        for record in [self.contents.tasks[name], *items]:
+            state = record["state"]
+            if not self.is_live:
+                state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
+            yield StatusRow(
+                title, record.get("label"), state, duration=record.get("duration"), error=record.get("error")
+            )
+
+    def title(self, path: str, with_items: bool = True) -> str:
+        """A task's path as users know it: without its pipeline and its rounds, and with labels for items' keys."""
+        parts, found = path.split("/"), []
+        for at, part in enumerate(parts[1:], 1):
+            unit = self.contents.units.get("/".join(parts[:at]), {}).get(part)
+            found += [part.partition("#")[0]] if not unit else [unit.label] if with_items else []
+        return "/".join(found)
 
     def _items(self, fan_out: FanOut) -> Iterator[tuple[StatusRow, FanOut, ItemRecords]]:
         """An item that has not started since its task was edited stands where its old copy does."""
-        task = _short(fan_out.task) if fan_out.task else fan_out.title or fan_out.kind
+        task = self.title(fan_out.task) if fan_out.task else fan_out.title or fan_out.kind
         listed = {item.identity: item for item in self.contents.items_of(fan_out)}
         begun: dict[str, tuple[ListedItem, FanOut, ItemRecords]] = {}
         for version in self.contents.versions(fan_out):
@@ -141,7 +177,11 @@ class Overview:
         for identity, item in {**listed, **removed}.items():
             copy, version, records = begun.get(identity) or (item, fan_out, ItemRecords())
             label = (item.label or _label(records)) + (" (removed)" if identity in removed else "")
-            yield self._from_the_ledger(StatusRow(task, label, ""), copy.name, records), version, records
+            row = self._from_the_ledger(StatusRow(task, label, ""), copy.name, records)
+            unit = self.contents.units.get(fan_out.task or "", {}).get(identity)
+            if unit and identity not in begun:
+                row = replace(row, state=unit.state, duration=unit.seconds, error=unit.error)
+            yield row, version, records
 
     def _from_the_ledger(self, row: StatusRow, name: str, records: ItemRecords) -> StatusRow:
         if unfinished := records.unfinished():
@@ -188,8 +228,8 @@ def _read(flow_run_id: UUID) -> FlowRun:
         return client.read_flow_run(flow_run_id)
 
 
-def _short(task: str) -> str:
-    return re.sub(r"#\d+", "", task.partition("/")[2])
+def _as_item(unit: UnitRecord) -> Record:
+    return {"label": unit.label, "state": unit.state, "duration": unit.seconds, "error": unit.error}
 
 
 def _label(records: ItemRecords) -> str:

@@ -2,72 +2,98 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import cast
 from uuid import UUID
 
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
-from slotwise.common.logs import logger
 from slotwise.common.text import duration, progress_bar
 from slotwise.engine.order import Order, makespan
+from slotwise.engine.timeline import Span, timeline
+from slotwise.server.display import View
+from slotwise.server.requests import EARLY_SECONDS
 
+PROGRESS_SECONDS = 5.0
+LATER_PROGRESS_SECONDS = 20.0
 QUIET_SECONDS = 60
 
 
-@dataclass(slots=True)
-class Span:
-    """One item's stay in a slot, in seconds of the monotonic clock."""
-
-    item: int
-    slot: int
-    start: float
-    end: float | None = None
-    error: str | None = None
-    # Whether the item starts again later, in another span.
-    is_retried: bool = False
-
-    @property
-    def seconds(self) -> float:
-        return (self.end or time.monotonic()) - self.start
-
-
 class Progress:
-    """Reads `spans` while the fan-out appends to it, in the order of `order`."""
+    """`queued` holds the positions of the items that are to run, in the order of their starts."""
 
-    def __init__(self, plan: Order, order: Sequence[int], spans: list[Span]) -> None:
-        self._plan, self._order, self._spans = plan, order, spans
-        self._sizes = plan.estimates
+    def __init__(self, view: View, order: Order, queued: Sequence[int]) -> None:
+        self._view, self._order, self._queued = view, order, queued
+        self._sizes = order.estimates
+        self.spans: list[Span] = []
+        self._running: dict[int, Span] = {}
+        self._free_slots: list[int] = []
         self._artifact: UUID | None = None
-        self._shown = (-1, 0.0)
+        self._began = self._checked_at = self._shown_at = time.monotonic()
+        self._shown = -1
 
-    def show(self) -> None:
-        spans = [span for span in list(self._spans) if not span.is_retried]
-        done, total = sum(span.end is not None for span in spans), len(self._order)
-        if total < 2 or (done == self._shown[0] and time.monotonic() < self._shown[1] + QUIET_SECONDS):
+    def begin(self, item: int) -> None:
+        slot = self._free_slots.pop(0) if self._free_slots else len(self._running)
+        self._running[item] = span = Span(item, slot, time.monotonic())
+        self.spans.append(span)
+
+    def end(self, item: int, error: str | None, is_retried: bool = False) -> None:
+        if span := self._running.pop(item, None):
+            span.end, span.error, span.is_retried = time.monotonic(), error, is_retried
+            self._free_slots.append(span.slot)
+
+    def tick(self) -> None:
+        """Show the progress if that is due."""
+        now = time.monotonic()
+        if now > self._checked_at + (
+            PROGRESS_SECONDS if now < self._began + EARLY_SECONDS else LATER_PROGRESS_SECONDS
+        ):
+            self._checked_at = now
+            self._show()
+
+    def close(self) -> None:
+        if len(self.spans) > 1:
+            self._show()
+            data, view = timeline(self._order, self.spans), self._view
+            view.background.later(lambda: self._create("markdown", data, "Timeline of the slots"))
+
+    def _show(self) -> None:
+        spans = [span for span in self.spans if not span.is_retried]
+        done, total = len(spans) - len(self._running), len(self._queued)
+        if total < 2 or (done == self._shown and time.monotonic() < self._shown_at + QUIET_SECONDS):
             return
-        self._shown = (done, time.monotonic())
+        self._shown, self._shown_at = done, time.monotonic()
         line = f"{done:,} of {total:,} done"
-        if running := len(spans) - done:
+        if failed := sum(span.error is not None for span in spans):
+            line += f", {failed:,} of them failed"
+        if self._running:
             left = self.seconds_left(spans)
-            line += f", {running} running, " + (
-                f"about {duration(left)} left" if left else "time left unknown"
-            )
-        logger().info("%s %s", progress_bar(done, total), line)
-        if self._artifact:
-            update_progress_artifact(self._artifact, 100 * done / total, line)
-        else:
-            self._artifact = cast(UUID, create_progress_artifact(100 * done / total, description=line))
+            line += f", {len(self._running)} running, "
+            line += f"about {duration(left)} left" if left else "time left unknown"
+        self._view.info("%s %s", progress_bar(done, total), line)
+
+        def save() -> None:
+            if self._artifact:
+                change = ArtifactUpdate(data=100 * done / total, description=line)
+                self._view.background.client.update_artifact(self._artifact, change)
+            else:
+                self._artifact = self._create("progress", 100 * done / total, line)
+
+        self._view.background.later(save)
+
+    def _create(self, type: str, data: object, description: str) -> UUID:
+        artifact = ArtifactCreate(
+            type=type, data=data, description=description, flow_run_id=self._view.flow_run_id
+        )
+        return self._view.background.client.create_artifact(artifact).id
 
     def seconds_left(self, spans: Sequence[Span]) -> float | None:
-        """Play the rest of the plan forward, at the pace that the finished items set."""
+        """Play the rest of the order forward, at the pace that the finished items set."""
         done = [span for span in spans if span.end is not None and span.error is None]
-        if self._plan.unit is None and any(size is not None for size in self._plan.sizes):
+        if self._order.unit is None and any(size is not None for size in self._order.sizes):
             pace = 1.0
         elif size_done := sum(self._sizes[span.item] for span in done):
             pace = sum(span.seconds for span in done) / size_done
         else:
             return None
         running = [max(0, self._sizes[s.item] * pace - s.seconds) for s in spans if s.end is None]
-        waiting = [self._sizes[item] * pace for item in self._order[len(spans) :]]
-        return makespan(running + waiting, self._plan.slots)
+        waiting = [self._sizes[item] * pace for item in self._queued[len(spans) :]]
+        return makespan(running + waiting, self._order.slots)

@@ -1,10 +1,15 @@
-"""What a remote flow returns, or raises."""
+"""What a flow returns or raises, and the words for what went wrong."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import count
+from slotwise.state.ledger.task_records import CANCELLED, NOT_STARTED, SUCCEEDED, End
+
+MOST_ERRORS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -23,14 +28,60 @@ class Run:
 
     @property
     def succeeded(self) -> bool:
-        return self.state == "Succeeded"
+        return self.state == SUCCEEDED
+
+    @property
+    def account(self) -> str:
+        return "\n  ".join(filter(None, [self.error or self.state, self.url]))
 
 
 def describe(item: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in item.items() if value != "")
 
 
+def label_of(item: Mapping[str, Any]) -> str:
+    text = describe(item) or "run"
+    return text if len(text) <= 100 else f"{text[:97]}..."
+
+
 class RunsFailed(SlotwiseError):
     """Not every item succeeded. `runs` holds them all, in the items' order."""
 
     runs: Sequence[Run] = ()
+
+
+class Refused(SlotwiseError):
+    """Nothing was started, and the remedy says what can be done instead."""
+
+
+def units_failure(
+    units: Sequence[tuple[str, Run | None]], has_items: bool, stop_reason: str, subject: str = ""
+) -> RunsFailed:
+    """The error of a task or a fan-out, from each unit's label and outcome."""
+    runs = [(label, run or Run(NOT_STARTED)) for label, run in units]
+    faults = [
+        f"{label}: {run.account}" if has_items else run.account
+        for label, run in runs
+        if run.error or (run.state == CANCELLED and not stop_reason)
+    ]
+    reason = f"{stop_reason}. " if stop_reason else ""
+    if not (has_items or subject):
+        return RunsFailed(f"{reason}{''.join(faults)}".strip())
+    states = ", ".join(
+        f"{number:,} {state}" for state, number in Counter(run.state for _, run in runs).items()
+    )
+    subject = subject or (f"{count(len(faults), 'item')} failed" if faults else count(len(runs), "item"))
+    lines = [f"{reason}{subject}: {states}.", *faults[:MOST_ERRORS_SHOWN]]
+    if len(faults) > MOST_ERRORS_SHOWN:
+        lines.append(f"`slotwise status` lists the other {len(faults) - MOST_ERRORS_SHOWN:,}.")
+    return RunsFailed("\n".join(lines))
+
+
+def pipeline_failure(pipeline: str, ends: Mapping[str, End], stop_reason: str) -> str:
+    unfinished = {name: end for name, end in ends.items() if not end.passed}
+    failed = [f"{name}: {end.error}" for name, end in unfinished.items() if end.error]
+    reason = f"{stop_reason}. " if stop_reason else ""
+    lines = [f"{reason}{count(len(failed or unfinished), 'task')} of {pipeline} did not succeed.", *failed]
+    if skipped := [name for name, end in unfinished.items() if not end.error]:
+        lines.append(f"Skipped: {', '.join(skipped)}.")
+    return "\n".join(lines)

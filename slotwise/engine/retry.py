@@ -7,6 +7,8 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_ran
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.stop import Stop
+from slotwise.common.text import duration
+from slotwise.engine.plan import Policy
 from slotwise.service import Busy, ReplyLost, Unreachable
 
 T = TypeVar("T")
@@ -38,3 +40,13 @@ def retry_transient(call: Callable[[], T], stop: Stop | None = None, seconds: fl
 
 def cause(error: Exception) -> str:
     return error.message if isinstance(error, SlotwiseError) else f"{type(error).__name__}: {error}"
+
+
+def explained(error: Exception) -> str:
+    """The cause, with the remedy where there is one."""
+    return str(error) if isinstance(error, SlotwiseError) else cause(error)
+
+
+def retry_line(number: int, policy: Policy, error: str | None) -> str:
+    when = f" in {duration(policy.retry_delay)}" if policy.retry_delay else ""
+    return f"Retry {number} of {policy.retries}{when}, after: {error}"

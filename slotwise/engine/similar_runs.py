@@ -1,4 +1,4 @@
-"""Finding other flow runs of the same work: the one that `--resume` continues, and live ones to warn about."""
+"""Finding other flow runs of the same work: the one that `--resume` continues, and one that is still going."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -14,17 +14,18 @@ from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 
-from slotwise.common.logs import logger
+from slotwise.engine.overview import Overview
+from slotwise.engine.results import Refused
 from slotwise.server.lineage import lineage
 from slotwise.server.run_tree import pages
 from slotwise.state.ledger.log import Log, chain, merged
 from slotwise.state.ledger.records import FanOut
-from slotwise.state.ownership import Owner, is_known_dead
+from slotwise.state.ownership import Owner
 
 # `--resume` looks this far back for an unfinished run with other items. It finds equal items however old they are.
 MOST_RUNS_COMPARED = 20
 
-_RUNNING = {"state": {"type": {"any_": ["RUNNING"]}}}
+_NOT_COMPLETED = {"state": {"type": {"not_any_": ["COMPLETED"]}}}
 
 
 def tags_of(fan_out: FanOut) -> tuple[str, str]:
@@ -87,40 +88,37 @@ def run_to_continue(owner: Owner, fan_out: FanOut, names: Collection[str]) -> UU
     return same_items.root.id if same_items else None
 
 
-def warn_of_runs_with_these_items(owner: Owner, fan_out: FanOut, names: Collection[str]) -> None:
-    for each, _ in zip(_earlier_calls(owner, tags_of(fan_out)[1], _RUNNING), range(3), strict=False):
-        if each.root.id not in owner.warned_of and each.shares_an_item(fan_out, names):
-            _warn(owner, each.root, each.logs[0])
+def refuse_if_running(owner: Owner, fan_out: FanOut, names: Collection[str]) -> None:
+    """Raise if another run has any of these items going on the same target, with the same shared parameters."""
+    for each, _ in zip(
+        _earlier_calls(owner, tags_of(fan_out)[1], _NOT_COMPLETED), range(MOST_RUNS_COMPARED), strict=False
+    ):
+        if is_same_tick(owner.root, each.root) and each.shares_an_item(fan_out, names):
+            overview = Overview(each.root, logs=each.logs)
+            is_its_call_live = (
+                overview.flow_run.id != each.root.id or each.call.state_type == StateType.RUNNING
+            )
+            if overview.has_work_going(is_its_call_live, lambda theirs: theirs.group == fan_out.group):
+                raise still_running(overview.flow_run)
 
 
-def warn_of_equal_runs(client: SyncPrefectClient, owner: Owner) -> None:
-    """Warn of a live run of the same flow with the same parameters."""
-    root = owner.root
-    match = {**_RUNNING, "id": {"not_any_": [root.id]}, "parent_task_run_id": {"is_null_": True}}
-    running = newest_first(client, match, {"id": {"any_": [root.flow_id]}})
-    if equal := next((run for run in running if run.parameters == root.parameters), None):
-        _warn(owner, equal, Log(equal.id))
+def still_running(other: FlowRun) -> Refused:
+    return Refused(
+        f"The run {other.name!r} ({other.id}) has the same work still going, so nothing was started.",
+        f"To continue it: slotwise resume {other.id}\n"
+        f"  To stop it: slotwise cancel {other.id}\n"
+        "  To run the work a second time beside it, add --run-anyway.",
+    )
+
+
+def is_same_tick(one: FlowRun, other: FlowRun) -> bool:
+    return one.expected_start_time == other.expected_start_time or not (is_dated(one) or is_dated(other))
 
 
 def is_dated(run: FlowRun) -> bool:
     """Whether the run stands for a time of its own, as a schedule's and a backfill's do, and not for now."""
     due, made = run.expected_start_time, run.created
     return run.auto_scheduled or bool(due and made and abs(due - made) > timedelta(minutes=1))
-
-
-def _warn(owner: Owner, other: FlowRun, log: Log) -> None:
-    owner.warned_of.add(other.id)
-    times = {run.expected_start_time for run in (owner.root, other)}
-    if len(times) > 1 and any(map(is_dated, (owner.root, other))):
-        return
-    if log.contents.claims and is_known_dead(log.contents.claims[-1]):
-        advice = "was killed during the same work, and its remote runs may still be going"
-    else:
-        advice = "is doing the same work now"
-    logger().warning(
-        "The run %r (%s) %s. This run does that work again. To stop the other: slotwise cancel %s",
-        *(other.name, other.id, advice, other.id),
-    )
 
 
 def _earlier_calls(owner: Owner, tag: str, match: dict[str, Any] | None = None) -> Iterator[_Earlier]:

@@ -1,31 +1,32 @@
 """Following the runs of items that have been removed or edited since they were started."""
 
 import threading
-from collections.abc import Sequence
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.common.text import count
 from slotwise.engine.cancel import at_once, log_failed_cancels, reopen
-from slotwise.engine.continuing import OldItem
-from slotwise.engine.loop import UNKNOWN, Loop
+from slotwise.engine.loop import Loop
 from slotwise.engine.options import POLL
 from slotwise.engine.results import Run
+from slotwise.engine.standing import Superseded
 from slotwise.service import Phase
 from slotwise.state.ledger.attempts import Ledger
 from slotwise.state.ledger.records import FanOut, ListedItem, item_of
+from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ownership import Owner
 
 
-class OldItems:
-    """Nothing is started for an old item. Its runs are followed to their end, or cancelled on a stop."""
+class SupersededItems:
+    """Nothing is started for such an item. Its runs are followed to their end, or cancelled on a stop."""
 
-    def __init__(self, owner: Owner, stop: Stop, poll: float, loops: dict[str, Loop] | None = None) -> None:
-        self._owner, self._stop, self._poll = owner, stop, poll
-        self._loops, self._lock = loops or {}, threading.Lock()
+    def __init__(self, owner: Owner, stop: Stop, own: tuple[str, Loop] | None = None) -> None:
+        """`own` is the scope and the loop of the fan-out that supersedes them, whose settings they then share."""
+        self._owner, self._stop, self._own = owner, stop, own[1] if own else None
+        self._loops, self._lock = dict([own] if own else []), threading.Lock()
 
-    def follow(self, old: OldItem) -> Run:
+    def follow(self, old: Superseded) -> Run:
         name = old.item.name
         records = self._owner.contents.scopes[old.fan_out.scope][name]
         if not (unfinished := records.unfinished()) and not records.latest(name):
@@ -44,18 +45,24 @@ class OldItems:
         with self._lock:
             if fan_out.scope not in self._loops:
                 ledger = Ledger(self._owner.writer, fan_out, self._stop, self._owner.hands_over)
-                self._loops[fan_out.scope] = Loop(reopen(fan_out), ledger, self._stop, self._poll)
+                adapter, own = reopen(fan_out), self._own
+                adapter.output_is_needed = bool(own and own.adapter.output_is_needed)
+                poll = own.poll if own else POLL
+                self._loops[fan_out.scope] = Loop(
+                    adapter, ledger, self._stop, poll, None, adapter.output_is_needed
+                )
             return self._loops[fan_out.scope]
 
 
-def follow_to_the_end(owner: Owner, fan_outs: Sequence[FanOut], stop: Stop) -> None:
-    """Wait for the unfinished runs of fan-outs that nothing continues."""
-    old_items = OldItems(owner, stop, POLL)
+def follow_to_the_end(owner: Owner, path: str, stop: Stop) -> None:
+    """Wait for the unfinished runs under a task's path, which nothing continues."""
+    fan_outs = [each for each in owner.unopened_fan_outs() if (each.task or "") == path]
+    superseded = SupersededItems(owner, stop)
     unfinished = {
-        (fan_out.scope, name := item_of(attempt.entry)): OldItem(fan_out, ListedItem(name, name, ""))
+        (fan_out.scope, name := item_of(attempt.entry)): Superseded(fan_out, ListedItem(name, name, ""))
         for fan_out, attempt in owner.contents.unfinished(fan_outs)
     }
     if unfinished:
         tasks = ", ".join(sorted({old.fan_out.task or old.fan_out.kind for old in unfinished.values()}))
         logger().info("Following %s of %s to the end.", count(len(unfinished), "earlier run"), tasks)
-        log_failed_cancels(at_once(old_items.follow, unfinished.values()))
+        log_failed_cancels(at_once(superseded.follow, unfinished.values()))

@@ -1,18 +1,36 @@
 """The artifact of a fan-out: a timeline of its slots, their use, and the slowest and failed items."""
 
 import base64
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from slotwise.common.text import count, duration, markdown
 from slotwise.engine.order import Order
-from slotwise.engine.progress import Span
 
 WIDTH, LEFT = 900, 56
 MOST_SLOWEST, MOST_FAILED = 10, 100
 SHADES, FAILED = ("#3b82f6", "#93c5fd"), "#ef4444"
 
 
-def timeline(plan: Order, spans: Sequence[Span]) -> str:
+@dataclass(slots=True)
+class Span:
+    """One item's stay in a slot, in seconds of the monotonic clock."""
+
+    item: int
+    slot: int
+    start: float
+    end: float | None = None
+    error: str | None = None
+    # Whether the item starts again later, in another span.
+    is_retried: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return (self.end or time.monotonic()) - self.start
+
+
+def timeline(order: Order, spans: Sequence[Span]) -> str:
     start = min(span.start for span in spans)
     length = max(span.start + span.seconds for span in spans) - start or 1e-9
     slots = max(span.slot for span in spans) + 1
@@ -29,10 +47,10 @@ def timeline(plan: Order, spans: Sequence[Span]) -> str:
     if failed := [span for span in spans if span.error is not None and not span.is_retried]:
         lines += ["", f"### Failed ({len(failed):,})", ""]
         for span in failed[:MOST_FAILED]:
-            lines.append(f"- **{markdown(plan.labels[span.item])}**: {markdown(str(span.error)[:1000])}")
+            lines.append(f"- **{markdown(order.labels[span.item])}**: {markdown(str(span.error)[:1000])}")
     slowest = sorted(spans, key=lambda span: -span.seconds)[:MOST_SLOWEST]
     lines += ["", "### Slowest", "", "| Item | Took | Slot |", "| --- | --- | --- |"]
-    lines += [f"| {markdown(plan.labels[s.item])} | {duration(s.seconds)} | {s.slot + 1} |" for s in slowest]
+    lines += [f"| {markdown(order.labels[s.item])} | {duration(s.seconds)} | {s.slot + 1} |" for s in slowest]
     return "\n".join(lines)
 
 

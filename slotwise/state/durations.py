@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +16,10 @@ from prefect.client.schemas.objects import Artifact
 from slotwise.common.digest import digest
 from slotwise.common.logs import logger
 from slotwise.common.text import markdown
+from slotwise.server.requests import patiently
 
+# Durations only order the work, so it does not wait long for them.
+PATIENCE_SECONDS = 10
 MOST_REMEMBERED = 20_000
 MOST_FIELDS = 12
 # Each set of fields by which items are looked up costs one pass over the history.
@@ -48,7 +52,9 @@ def estimate(target: str, items: Sequence[ItemKey], key: Sequence[str] | None = 
     An item that has changed is recognised by the fields in `key`. Without those it is recognised by its fields
     that have not changed, as long as they tell it apart from the other items.
     """
-    rows = _rows(_stored(target))
+    rows: list[Row] = []
+    with suppress(httpx.HTTPError):
+        rows = _rows(patiently(lambda: _stored(target), seconds=PATIENCE_SECONDS))
     exact = {row["item"]: row["seconds"] for row in rows}
     distinct = {item.whole: item for item in items}.values()
     remembered = {pair for row in rows for pair in row.get("fields", {}).items()}
@@ -87,7 +93,8 @@ def remember(target: str, durations: Sequence[tuple[ItemKey, float]]) -> None:
         item.whole: {"item": item.whole, "seconds": round(seconds, 3), "fields": item.fields}
         for item, seconds in durations[-MOST_REMEMBERED:]
     }
-    try:
+
+    def save() -> None:
         stored = _stored(target)
         rows = [*(row for row in _rows(stored) if row["item"] not in newer), *newer.values()]
         data = json.dumps(rows[-MOST_REMEMBERED:], separators=(",", ":"))
@@ -101,6 +108,9 @@ def remember(target: str, durations: Sequence[tuple[ItemKey, float]]) -> None:
                 client.create_artifact(
                     ArtifactCreate(key=_key(target), type="table", data=data, description=about)
                 )
+
+    try:
+        patiently(save, seconds=PATIENCE_SECONDS)
     except httpx.HTTPError as error:
         logger().warning("The durations were not saved: %s", error)
 

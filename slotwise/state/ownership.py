@@ -38,8 +38,6 @@ class Owner:
         self.opened: set[str] = set()
         # Calls that run side by side take turns at choosing what they continue.
         self.matching = threading.Lock()
-        # The other flow runs on the same work, which this one has warned about.
-        self.warned_of: set[UUID] = set()
         self._stops: set[Stop] = set()
         self._seen = len(self.contents.ownership)
         self._lock, self._eviction_lock = threading.Lock(), threading.Lock()

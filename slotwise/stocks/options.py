@@ -3,20 +3,23 @@
 import glob
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from slotwise import registry
+from slotwise.engine.units import Work
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.entries import Entry
-from slotwise.pipelines.language.files import File, beside, is_bundled
-from slotwise.pipelines.language.kinds import FlowCall, PlainKind
+from slotwise.pipelines.language.files import beside, is_bundled, located
+from slotwise.pipelines.language.filling import Filling
+from slotwise.pipelines.language.kinds import Kind
 from slotwise.pipelines.language.problems import Problem
-from slotwise.service import Service
+from slotwise.service import Adapter
 from slotwise.stocks.places import WAREHOUSES, is_warehouse
 
 
-class Stocks(PlainKind):
+class Stocks(Kind):
     """Run the stock ETL."""
 
     tickers: v.Words | None = None
@@ -50,16 +53,30 @@ class Stocks(PlainKind):
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
-        yield from super().check(task, kind, platform)
         if (place := task.literal(kind, "warehouse")) and not is_warehouse(place):
             what = f"the warehouse of {task.title} is neither a DuckDB file nor a Snowflake block"
             yield task.problem([kind, "warehouse"], what, WAREHOUSES)
 
-    def call(self, service: Service, shared: dict[str, Any], platform: object, folder: Path) -> FlowCall:
-        options = dict(self)
-        if self.source and (prices := _price_files(folder, self.source)):
-            options["source"] = File(self.source, tuple(prices))
-        return self.plain_call("stocks", str(service.flow), options, shared)
+    def files(self, platform: object, folder: Path) -> list[Path]:
+        return _price_files(folder, self.source) if self.source else []
+
+    @classmethod
+    def work(cls, filling: Filling) -> Work:
+        source, folder = filling.task.options.get("source"), filling.call.folder
+        place = {"source": located(folder, source)} if source and _price_files(folder, source) else {}
+        own = list(map(filling.options_of, filling.items))
+
+        def adapter() -> Adapter:
+            from slotwise.engine.subflow_adapter import SubflowAdapter
+
+            service = registry.find("stocks")
+            return SubflowAdapter(
+                filling.target, registry.load(service, service.flow), lambda values: {**values, **place}
+            )
+
+        return filling.work(
+            None, [each.values for each in own], adapter=adapter, parameters=own, concurrency=4, poll=0.1
+        )
 
 
 def _price_files(folder: Path, source: str) -> list[Path]:

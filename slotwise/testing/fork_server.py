@@ -19,7 +19,12 @@ from slotwise.cli import commands, main
 from slotwise.cli.garbage_collection import collect_less
 from slotwise.common.errors import SlotwiseError
 
-ALWAYS_NEEDED = ["prefect.flow_engine", "prefect.task_engine", "slotwise.cli.server", "slotwise.engine.batch"]
+ALWAYS_NEEDED = [
+    "prefect.flow_engine",
+    "prefect.task_engine",
+    "slotwise.cli.server",
+    "slotwise.engine.run_items",
+]
 
 
 def serve() -> list[str]:

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from prefect.server.schemas.schedules import CronSchedule
 
-from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.schedule.timetable import Timetable
 
 
 @pytest.mark.parametrize("cron", ["0 2 * * *", "30 2 * * *", "*/20 * * * *", "@daily", "0 0 */2 * 1"])

@@ -1,8 +1,12 @@
 """Each test fails by name when an upgrade of Prefect changes what slotwise assumes of its engine."""
 
+from contextvars import copy_context
+
 import pytest
 from prefect import flow, get_client, task
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from prefect.transactions import get_transaction
 
@@ -10,7 +14,7 @@ from slotwise.compat.flow_runs import (
     CancelledByUser,
     enclosing_contexts,
     has_generated_name,
-    leave_transaction,
+    leave_runs,
 )
 
 
@@ -48,13 +52,9 @@ def test_prefects_random_names_are_told_from_chosen_ones(server):
     assert generated == [*[True] * 20, False, False]
 
 
-def test_a_task_that_has_left_its_transaction_is_not_rolled_back_by_an_inner_failure(server):
-    @task
-    def outer():
-        leave_transaction()
-        task(lambda: 1 / 0)(return_state=True)
-        return get_transaction()
+def test_code_that_has_left_its_runs_knows_none_and_keeps_the_settings(server):
+    def left():
+        leave_runs()
+        return FlowRunContext.get(), TaskRunContext.get(), get_transaction(), get_current_settings().api.url
 
-    state = flow(lambda: [outer(return_state=True)])()[0]
-
-    assert (state.name, state.result()) == ("Completed", None)
+    assert flow(lambda: task(lambda: copy_context().run(left))())() == (None, None, None, server)

@@ -6,9 +6,9 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from slotwise import SlotwiseError
-from slotwise.pipelines.build.calls import calls
+from slotwise.pipelines.build.plan import tasks_of
+from slotwise.pipelines.language.filling import items_of
 from slotwise.pipelines.language.sources import load
-from slotwise.pipelines.runtime.work import items_of
 from slotwise.services.azure.outputs import output_of
 from slotwise.values.codec import Absent
 from slotwise.values.references import Scope, sole_expression
@@ -81,7 +81,7 @@ class Comparison:
     def __init__(self, definition, folder, name, evaluate):
         self._definition, self._folder, self.data = definition, folder, MadeUpData(definition.properties)
         [self._source] = load([folder / f"{name}.yaml"])
-        self._calls = calls(self._source)
+        self._tasks = tasks_of(self._source)
         declared = definition.properties.get("parameters") or {}
         self._parameters = {each: self.data.parameter(each, spec) for each, spec in declared.items()}
 
@@ -107,9 +107,9 @@ class Comparison:
             raise NotImplementedError
         tasks, rows, passed = {}, [], {}
         scope = Scope({"parameters": own, "tasks": tasks, "run": {"id": "run", "time": NOW}})
-        for call in self._calls:
-            options, needs = call.options, call.options.get("depends_on", ())
-            tasks[call.name] = dict.fromkeys(["activities", "activity_runs"], Absent("It did not run"))
+        for task in self._tasks:
+            options, needs = {**task, **task.get("options", {})}, task.get("depends_on", ())
+            tasks[task["name"]] = dict.fromkeys(["activities", "activity_runs"], Absent("It did not run"))
             try:
                 if "run_on" not in options and not all(map(passed.get, needs)):
                     state = "UpstreamFailed"
@@ -118,11 +118,11 @@ class Comparison:
                 elif "expect" in options:
                     state = "Succeeded" if scope.holds(sole_expression(options["expect"])) else "Failed"
                 else:
-                    state = self._task(options, scope, failing, tasks[call.name], rows)
+                    state = self._task(options, scope, failing, tasks[task["name"]], rows)
             except SlotwiseError:
                 state = "Failed"
-            tasks[call.name]["state"] = state
-            passed[call.name] = state in ("Succeeded", "Skipped") or (
+            tasks[task["name"]]["state"] = state
+            passed[task["name"]] = state in ("Succeeded", "Skipped") or (
                 state == "Failed" and "allow_failure" in options
             )
         return all(passed.values()), _seen(rows)
@@ -130,7 +130,7 @@ class Comparison:
     def _task(self, options, scope, failing, fields, rows):
         name = options.get("pipeline") or options["item"]
         properties = json.loads((self._folder / f"factory/{name}.json").read_text())["properties"]
-        items, scope = items_of(options.get("items"), scope)
+        scope, items = items_of(options.get("for_each"), scope, self._folder)
         given = [
             scope.fill(options.get("param", {}), item and item.values, True)
             for item in ([None] if items is None else items)

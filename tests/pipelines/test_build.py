@@ -6,7 +6,8 @@ from pkgutil import resolve_name
 import pytest
 
 from slotwise import registry
-from slotwise.pipelines.build.calls import calls
+from slotwise.engine.options import OF_THE_COMMAND
+from slotwise.pipelines.build.plan import tasks_of
 from slotwise.pipelines.language.kinds import kinds
 from slotwise.pipelines.language.sources import load
 from slotwise.services.containers.options import POD_DEFAULTS
@@ -24,7 +25,7 @@ def parameters(flow):
 def test_a_kinds_options_are_those_of_its_flow(kind):
     model, taken = kinds()[kind], parameters(registry.find(kind).flow)
 
-    assert set(model.model_fields) == set(taken) - {"resume", "plan", "format"}
+    assert set(model.model_fields) == set(taken) - {*OF_THE_COMMAND, "format"}
     needed = {name for name, each in taken.items() if each.default is each.empty}
     assert {name for name, field in model.model_fields.items() if field.is_required()} >= needed
 
@@ -123,10 +124,10 @@ def test_the_platforms_git_token_goes_to_the_platforms_host_alone(tmp_path, repo
         f"name: p\ntasks: [{{name: t, base: {{repository: '{repository}', main_file: a}}}}]",
     )
 
-    (call,) = calls(*load([tmp_path]))
+    (task,) = tasks_of(*load([tmp_path]))
 
-    assert call.options["checkout"]["repository"] == (url or repository)
-    assert call.options.get("secrets", {}).get("SLOTWISE_GIT_TOKEN") == token
+    assert task["options"]["checkout"]["repository"] == (url or repository)
+    assert task["options"].get("secrets", {}).get("SLOTWISE_GIT_TOKEN") == token
 
 
 def test_a_tasks_own_settings_beat_the_platforms_defaults(tmp_path):
@@ -146,7 +147,7 @@ def test_a_tasks_own_settings_beat_the_platforms_defaults(tmp_path):
         """,
     )
 
-    own, inner = (call.options for call in calls(*load([tmp_path])))
+    own, inner = ({**task["options"], **task["policy"]} for task in tasks_of(*load([tmp_path])))
 
     assert (own["image"], own.get("retries", 0), own["timeout"]) == ("a/gpu", 0, 3600)
     assert own["resources"] == {"requests": {"memory": "8Gi", "cpu": "1"}}

@@ -158,7 +158,7 @@ def test_notify_tells_of_a_start_a_retry_and_a_success(run, step, unique):
         ).save(unique)
         block = f"custom-webhook/{unique}"
         own = {"block": block, "on": "success", "message": "It gave ${{ output }}."}
-        tasks = [step("flaky", retries=9, retry_delay=0.2, notify=own, param={"gives": "7"})]
+        tasks = [step("flaky", retries=999, retry_delay=0.2, notify=own, param={"gives": "7"})]
 
         with meanwhile(lambda: wait_until(lambda: len(received) == 2) and Path("fail-flaky").unlink()):
             result = run(tasks, notify={"block": block, "on": ["start", "retry", "success"]})

@@ -15,8 +15,8 @@ from prefect.states import Running, Scheduled
 from prefect.workers.process import ProcessWorker
 from ruamel.yaml import YAML
 
-from slotwise.pipelines.runtime.scheduling import admit
-from slotwise.pipelines.runtime.settings import Settings
+from slotwise.pipelines.schedule.admission import admit
+from slotwise.pipelines.schedule.settings import Settings
 from tests.support.cloud import Cloud, route
 from tests.support.environment import ROOT
 from tests.support.git import commit, git

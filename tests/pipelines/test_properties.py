@@ -57,12 +57,9 @@ LIKELY_CLASHES = [
 # A template that hands back what the built-in one gives to the graph.
 SPY = """{% extends "flow.py.jinja" %}
 {% block imports %}
-class Graph:
-    def __init__(self, *_):
-        self.seen = {}
-    def container(self, name, flow, **options):
-        self.seen[name] = options
-    remote = stocks = container
+class TaskGraph:
+    def __init__(self, plan, folder):
+        self.seen = {task["name"]: {**task["options"], "items": task.get("for_each")} for task in plan["tasks"]}
     def run(self, parameters):
         return self.seen, parameters
 {% endblock %}

@@ -5,31 +5,44 @@ from pathlib import Path
 
 from prefect import flow
 
-from slotwise import cancel_remote_runs
-from slotwise.flows.local_job import local_job
+from slotwise import TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
-from slotwise.pipelines.graph import Graph, needs_kubernetes
 
-GRAPH = Graph("containers", Path(__file__).parent / "..")
-GRAPH.container(
-    "base-pod",
-    local_job,
-    checkout={
-        "repository": "https://git.example.com/analytics/docker-test",
-        "workdir": "sample_project",
-        "main_file": "exec.py",
-    },
-    args=["--agg", "1", "--name", "test"],
-)
-GRAPH.container(
-    "report",
-    needs_kubernetes,
-    depends_on=["base-pod"],
-    image="example.com/team/report:1.4",
-    args=["--region", "${{ item }}"],
-    secrets={"DB_PASSWORD": "warehouse/password"},
-    items=[{"item": "north"}, {"item": "south"}],
-)
+PLAN = {
+    "version": 3,
+    "name": "containers",
+    "source": "containers.yaml",
+    "schedule": {"timezone": "UTC"},
+    "tasks": [
+        {
+            "name": "base-pod",
+            "kind": "base",
+            "options": {
+                "runner": "local",
+                "checkout": {
+                    "repository": "https://git.example.com/analytics/docker-test",
+                    "workdir": "sample_project",
+                    "main_file": "exec.py",
+                },
+                "args": ["--agg", "1", "--name", "test"],
+            },
+        },
+        {
+            "name": "report",
+            "kind": "custom",
+            "depends_on": ["base-pod"],
+            "for_each": [{"item": "north"}, {"item": "south"}],
+            "options": {
+                "runner": "local",
+                "image": "example.com/team/report:1.4",
+                "args": ["--region", "${{ item }}"],
+                "secrets": {"DB_PASSWORD": "warehouse/password"},
+            },
+        },
+    ],
+}
+
+GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 
 
 @flow(

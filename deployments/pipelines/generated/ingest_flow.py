@@ -7,31 +7,36 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from slotwise import cancel_remote_runs
-from slotwise.flows.adf_pipeline import adf_pipeline
-from slotwise.flows.databricks_job import databricks_job
+from slotwise import TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
-from slotwise.pipelines.graph import Graph
 
-GRAPH = Graph("ingest", Path(__file__).parent / "..")
-GRAPH.remote(
-    "copy",
-    adf_pipeline,
-    pipeline="copy_table",
-    factory="prod",
-    items=GRAPH.file("tables.csv"),
-    concurrency=50,
-    retries=2,
-    timeout=10800.0,
-    param={"mode": "${{ parameters.mode }}"},
-)
-GRAPH.remote(
-    "score",
-    databricks_job,
-    depends_on=["copy"],
-    job="score-customers",
-    credentials="prod",
-)
+PLAN = {
+    "version": 3,
+    "name": "ingest",
+    "source": "ingest.yaml",
+    "schedule": {"timezone": "UTC"},
+    "tasks": [
+        {
+            "name": "copy",
+            "kind": "adf",
+            "for_each": "tables.csv",
+            "options": {
+                "pipeline": "copy_table",
+                "factory": "prod",
+                "param": {"mode": "${{ parameters.mode }}"},
+            },
+            "policy": {"concurrency": 50, "retries": 2, "timeout": 10800.0},
+        },
+        {
+            "name": "score",
+            "kind": "databricks",
+            "depends_on": ["copy"],
+            "options": {"job": "score-customers", "credentials": "prod"},
+        },
+    ],
+}
+
+GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 
 
 @flow(

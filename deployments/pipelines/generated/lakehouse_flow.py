@@ -5,28 +5,36 @@ from pathlib import Path
 
 from prefect import flow
 
-from slotwise import cancel_remote_runs
-from slotwise.flows.fabric_job import fabric_job
-from slotwise.flows.synapse_pipeline import synapse_pipeline
+from slotwise import TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
-from slotwise.pipelines.graph import Graph
 
-GRAPH = Graph("lakehouse", Path(__file__).parent / "..")
-GRAPH.remote(
-    "land",
-    synapse_pipeline,
-    pipeline="land_table",
-    workspace="prod",
-    items=GRAPH.file("tables.csv"),
-)
-GRAPH.remote(
-    "clean",
-    fabric_job,
-    depends_on=["land"],
-    item="clean_tables",
-    workspace="prod",
-    param={"day": "${{ run.date }}"},
-)
+PLAN = {
+    "version": 3,
+    "name": "lakehouse",
+    "source": "lakehouse.yaml",
+    "schedule": {"timezone": "UTC"},
+    "tasks": [
+        {
+            "name": "land",
+            "kind": "synapse",
+            "for_each": "tables.csv",
+            "options": {"pipeline": "land_table", "workspace": "prod"},
+        },
+        {
+            "name": "clean",
+            "kind": "fabric",
+            "depends_on": ["land"],
+            "options": {
+                "item": "clean_tables",
+                "workspace": "prod",
+                "param": {"day": "${{ run.date }}"},
+            },
+            "lines": {"run.date": 15},
+        },
+    ],
+}
+
+GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 
 
 @flow(
@@ -41,10 +49,3 @@ def pipeline(
     notify: Notify = None,
 ):
     return GRAPH.run({})
-
-
-GRAPH.configure(
-    schedule={"timezone": "UTC"},
-    source="lakehouse.yaml",
-    lines={"clean": {"run.date": 15}},
-)

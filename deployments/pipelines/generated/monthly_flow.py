@@ -5,36 +5,47 @@ from pathlib import Path
 
 from prefect import flow
 
-from slotwise import cancel_remote_runs
+from slotwise import TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
-from slotwise.pipelines.graph import Graph
-from slotwise.services.pipeline.task import run_pipeline
-from slotwise.services.python.task import call_function
-from slotwise.services.wait.task import wait_until
 
-GRAPH = Graph("monthly", Path(__file__).parent / "..")
-GRAPH.call(
-    "market-open",
-    wait_until,
-    timeout=604800.0,
-    time="00:00",
-)
-GRAPH.call(
-    "prices",
-    run_pipeline,
-    depends_on=["market-open"],
-    file=GRAPH.file("sample.yaml"),
-    param={"since": "${{ run.date | shift('-6mo') | format('%Y-%m') }}"},
-    platform=GRAPH.file("../platform.yaml"),
-)
-GRAPH.call(
-    "report",
-    call_function,
-    depends_on=["prices"],
-    file=GRAPH.file("steps.py"),
-    function="report",
-    param={"highs": "${{ tasks.prices.output.load.rows }}"},
-)
+PLAN = {
+    "version": 3,
+    "name": "monthly",
+    "source": "monthly.yaml",
+    "schedule": {"timezone": "UTC"},
+    "tags": ["owner:data-team"],
+    "tasks": [
+        {
+            "name": "market-open",
+            "kind": "wait",
+            "options": {"time": "00:00"},
+            "policy": {"timeout": 604800.0},
+        },
+        {
+            "name": "prices",
+            "kind": "pipeline",
+            "depends_on": ["market-open"],
+            "options": {
+                "file": "sample.yaml",
+                "param": {"since": "${{ run.date | shift('-6mo') | format('%Y-%m') }}"},
+                "platform": "../platform.yaml",
+            },
+            "lines": {"run.date | shift('-6mo') | format('%Y-%m')": 13},
+        },
+        {
+            "name": "report",
+            "kind": "python",
+            "depends_on": ["prices"],
+            "options": {
+                "function": "steps.py:report",
+                "param": {"highs": "${{ tasks.prices.output.load.rows }}"},
+            },
+            "lines": {"tasks.prices.output.load.rows": 18},
+        },
+    ],
+}
+
+GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 
 
 @flow(
@@ -49,14 +60,3 @@ def pipeline(
     notify: Notify = None,
 ):
     return GRAPH.run({})
-
-
-GRAPH.configure(
-    schedule={"timezone": "UTC"},
-    tags=["owner:data-team"],
-    source="monthly.yaml",
-    lines={
-        "prices": {"run.date | shift('-6mo') | format('%Y-%m')": 13},
-        "report": {"tasks.prices.output.load.rows": 18},
-    },
-)

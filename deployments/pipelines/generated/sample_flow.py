@@ -5,27 +5,34 @@ from pathlib import Path
 
 from prefect import flow
 
-from slotwise import cancel_remote_runs
-from slotwise.flows.sql_script import sql_script
-from slotwise.flows.stock_etl import stock_etl
+from slotwise import TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
-from slotwise.pipelines.graph import Graph
 
-GRAPH = Graph("sample", Path(__file__).parent / "..")
-GRAPH.stocks(
-    "load",
-    stock_etl,
-    warehouse="sample.duckdb",
-    months="all",
-)
-GRAPH.remote(
-    "best-month",
-    sql_script,
-    depends_on=["load"],
-    file=GRAPH.file("sql/best_month.sql"),
-    connection="sample.duckdb",
-    param={"since": "${{ parameters.since }}"},
-)
+PLAN = {
+    "version": 3,
+    "name": "sample",
+    "source": "sample.yaml",
+    "schedule": {"timezone": "UTC"},
+    "tasks": [
+        {
+            "name": "load",
+            "kind": "stocks",
+            "options": {"warehouse": "sample.duckdb", "months": "all"},
+        },
+        {
+            "name": "best-month",
+            "kind": "sql",
+            "depends_on": ["load"],
+            "options": {
+                "file": "sql/best_month.sql",
+                "connection": "sample.duckdb",
+                "param": {"since": "${{ parameters.since }}"},
+            },
+        },
+    ],
+}
+
+GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 
 
 @flow(

@@ -17,15 +17,17 @@ from prefect.client.schemas import FlowRun
 from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
-from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.errors import UsageError
 from slotwise.common.stop import Stop, stopping
 from slotwise.compat.signals import ignore_signals
-from slotwise.engine.caller import Caller, Outputs, called_by
 from slotwise.engine.overview import Overview
+from slotwise.engine.results import Refused
 from slotwise.engine.retry import cause
-from slotwise.pipelines.runtime.dated_runs import create_run, root_runs_between, time_of
-from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.runtime.resume import ask_to_resume, review
+from slotwise.pipelines.schedule.dated_runs import create_run, defaults_of, root_runs_between, time_of
+from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
+from slotwise.state.ledger.task_records import Resume
 
 MOST_TICKS = 10_000
 RUN, CONTINUE, KEEP, LEAVE = "run", "continue", "keep", "leave running"
@@ -60,7 +62,7 @@ def plan(
     """Each tick goes by its newest run."""
     runs: defaultdict[datetime, list[FlowRun]] = defaultdict(list)
     with get_client(sync_client=True) as client:
-        for run in root_runs_between(client, flow, given, times[0], times[-1]):
+        for run in root_runs_between(client, flow.name, given, defaults_of(flow), times[0], times[-1]):
             runs[time_of(run)].append(run)
 
     def planned(moment: datetime) -> Tick:
@@ -117,12 +119,14 @@ def _run(flow: Flow[..., Any], given: Mapping[str, Any], tick: Tick, stop: Stop)
     assert tick.flow_run
     began, tick.state = time.monotonic(), "Running"
     try:
-        with called_by(Caller(Outputs.UNUSED)):
-            run_again(flow, tick.flow_run, dict(given))
+        if tick.action == CONTINUE:
+            overview = Overview(tick.flow_run)
+            ask_to_resume(overview, Resume(), review(flow, overview, given, Resume()))
+        run_again(flow, tick.flow_run, dict(given))
         tick.state = "Succeeded"
     except (Exception, Abort) as error:
         tick.state = "Cancelled" if stop.is_set() or isinstance(error, Abort) else "Failed"
-        tick.error = error.message if isinstance(error, SlotwiseError) else cause(error)  # type: ignore[arg-type]
+        tick.error = str(error) if isinstance(error, Refused) else cause(error)  # type: ignore[arg-type]
         if stop.is_set():
             with get_client(sync_client=True) as client:
                 client.set_flow_run_state(

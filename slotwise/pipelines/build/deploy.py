@@ -21,16 +21,16 @@ from prefect.exceptions import ObjectNotFound
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.build.calls import files, settings, tags, timetable
 from slotwise.pipelines.build.generate import FUNCTION, generate
 from slotwise.pipelines.build.modules import FOLDER, load_flow
 from slotwise.pipelines.build.origin import Origin, origin
+from slotwise.pipelines.build.plan import files, plan_of, tags, timetable
+from slotwise.pipelines.bundle import STEP, pack, pull_step
 from slotwise.pipelines.language.kinds import given
 from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.runtime.bundle import STEP, pack
-from slotwise.pipelines.runtime.scheduling import catch_up
-from slotwise.pipelines.runtime.settings import Settings
-from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.runtime.plan_format import settings_in
+from slotwise.pipelines.schedule.admission import catch_up
+from slotwise.pipelines.schedule.timetable import Timetable
 
 TAG = "slotwise-pipeline"
 # Prefect repeats a pull step's arguments in an event, and refuses an event past 1.5 MB.
@@ -113,7 +113,7 @@ def deploy(wanted: Sequence[PreparedDeployment], prune: Sequence[Path] = ()) -> 
             same = found is not None and _matches(found, each)
             deployment = found.id if found and same else _save(client, each, found)
             if each.source.pipeline.catchup:
-                catch_up(client, Settings(**settings(each.source)), each.name, deployment)
+                catch_up(client, settings_in(plan_of(each.source)), each.name, deployment)
             yield f"{each.name}/{each.name}", "unchanged" if same else "updated" if found else "created"
         for found in gone:
             client.delete_deployment(found.id)
@@ -156,12 +156,8 @@ def _ours(client: SyncPrefectClient) -> Iterator[DeploymentResponse]:
             return
 
 
-def _pull_step(deployment: DeploymentResponse) -> dict[str, str] | None:
-    return next((step[STEP] for step in deployment.pull_steps or [] if STEP in step), None)
-
-
 def _origin(deployment: DeploymentResponse) -> Origin | None:
-    step = _pull_step(deployment)
+    step = pull_step(deployment)
     return Origin(unquote(step["project"]), unquote(step["source"])) if step else None
 
 
@@ -184,7 +180,7 @@ def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: Deployme
     kept: dict[str, Any] = {"tags": [], "concurrency_limit": None}
     if found:
         kept = {key: getattr(found, key) for key in ("paused", "job_variables", "concurrency_options")}
-        before = json.loads(unquote((_pull_step(found) or {}).get("from_yaml", "{}")))
+        before = json.loads(unquote((pull_step(found) or {}).get("from_yaml", "{}")))
         limit = None if before.get("limit") else found.global_concurrency_limit
         kept |= {
             "tags": {*found.tags} - {*before.get("tags", ())},

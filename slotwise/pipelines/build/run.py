@@ -2,51 +2,58 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from prefect import Flow
-from prefect.client.orchestration import get_client
-from prefect.client.schemas import FlowRun
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import FlowRun, StateType
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
-from slotwise.engine.caller import Caller, Outputs, called_by
 from slotwise.engine.managed import started_from
 from slotwise.engine.overview import Overview
 from slotwise.engine.results import Run
-from slotwise.engine.similar_runs import newest_first
-from slotwise.pipelines.build.calls import calls, timetable
+from slotwise.engine.similar_runs import MOST_RUNS_COMPARED, is_dated, newest_first, still_running
 from slotwise.pipelines.build.generate import generate
 from slotwise.pipelines.build.modules import load_flow
-from slotwise.pipelines.language.problems import suggest
+from slotwise.pipelines.build.plan import timetable
 from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.runtime.dated_runs import create_run, has_parameters, root_runs_between
-from slotwise.pipelines.runtime.graph import Rerun, rerunning
-from slotwise.pipelines.runtime.timetable import Timetable
+from slotwise.pipelines.runtime.resume import ask_to_resume, review
+from slotwise.pipelines.schedule.dated_runs import create_run, defaults_of, has_parameters
+from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
+from slotwise.state.ledger.task_records import Resume
 
 
 def run(
     source: PipelineFile,
     platform: Path | None,
     given: Mapping[str, Any],
-    resume: bool,
-    time: datetime | None = None,
-    rerun: Rerun | None = None,
+    time: datetime | None,
+    request: Resume | None,
+    run_anyway: bool,
 ) -> list[Run]:
-    with flow_of(source, platform) as flow, called_by(Caller(Outputs.UNUSED)), rerunning(rerun or Rerun()):
-        flow_run = _newest_run(flow, given, time, must_be_finished=bool(rerun)) if resume or rerun else None
-        if time and not flow_run:
-            with get_client(sync_client=True) as client:
-                flow_run = create_run(
-                    client, flow, given, Timetable(**timetable(source)), time, once=uuid.uuid4()
-                )
-        runs: list[Run] = run_again(flow, flow_run, dict(given)) if flow_run else flow(**given)
-        return runs
+    """With a `request`, continue the newest run with these parameters."""
+    with flow_of(source, platform) as flow, get_client(sync_client=True) as client:
+        earlier = _earlier_runs(client, flow, given, time)
+        if request and (flow_run := _to_continue(next(earlier, None), flow, time, request)):
+            overview = Overview(flow_run)
+            ask_to_resume(overview, request, review(flow, overview, given, request))
+            logger().info("Continuing the run %r (%s).", flow_run.name, flow_run.id)
+            return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
+        if not run_anyway:
+            _refuse_if_running(
+                run for run in islice(earlier, MOST_RUNS_COMPARED) if time or not is_dated(run)
+            )
+        if not time:
+            return flow(**given)  # type: ignore[no-any-return]
+        flow_run = create_run(client, flow, given, Timetable(**timetable(source)), time, once=uuid.uuid4())
+        return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -80,46 +87,31 @@ def tick_on(source: PipelineFile, text: str) -> datetime:
     )
 
 
-def part_of(source: PipelineFile, starts: list[str], only: list[str]) -> Rerun | None:
-    """What `--from` and `--only` choose."""
-    if starts and only:
-        raise UsageError("--from and --only do not go together.")
-    needs = {call.name: call.options.get("depends_on", ()) for call in calls(source)}
-    for name in (name for name in [*starts, *only] if name not in needs):
-        raise UsageError(f"The pipeline has no task {name!r}.", suggest(name, needs))
-    chosen = {*starts, *only}
-    for name in needs if starts else ():
-        chosen |= {name} if chosen.intersection(needs[name]) else set()
-    return Rerun(chosen, bool(only)) if chosen else None
+def _earlier_runs(
+    client: SyncPrefectClient, flow: Flow[..., Any], given: Mapping[str, Any], time: datetime | None
+) -> Iterator[FlowRun]:
+    """The runs with these parameters that have begun, newest first, whether by hand or on a worker."""
+    match: dict[str, Any] = {"parent_task_run_id": {"is_null_": True}}
+    if time:
+        match["expected_start_time"] = {"after_": time, "before_": time}
+    runs, defaults = newest_first(client, match, {"name": {"any_": [flow.name]}}), defaults_of(flow)
+    return (run for run in runs if has_parameters(run, given, defaults))
 
 
-def _newest_run(
-    flow: Flow[..., Any], given: Mapping[str, Any], time: datetime | None, must_be_finished: bool
+def _to_continue(
+    newest: FlowRun | None, flow: Flow[..., Any], time: datetime | None, request: Resume
 ) -> FlowRun | None:
-    """The newest run with these parameters, whether it was started by hand or by a worker.
-
-    Tasks are not resumed one by one, because a task that the run skipped would find its success of the day before.
-    """
-    with get_client(sync_client=True) as client:
-        if time:
-            started = [run for run in root_runs_between(client, flow, given, time, time) if run.start_time]
-            earlier = max(started, key=lambda run: str(run.start_time), default=None)
-        else:
-            runs = newest_first(
-                client, {"parent_task_run_id": {"is_null_": True}}, {"name": {"any_": [flow.name]}}
-            )
-            earlier = next((run for run in runs if has_parameters(run, flow, given)), None)
     none = (
         f"There is no run of {flow.name} with these parameters{' for that date' if time else ''} to continue"
     )
-    if must_be_finished and not earlier:
+    if not newest and request.again:
         raise SlotwiseError(f"{none}.", "Run the whole pipeline first.")
-    if must_be_finished and earlier and Overview(earlier).is_live:
-        raise SlotwiseError(
-            f"The run {earlier.name!r} has not ended.", f"To stop it: slotwise cancel {earlier.id}"
-        )
-    if earlier:
-        logger().info("Continuing the run %r (%s).", earlier.name, earlier.id)
-    else:
+    if not newest:
         logger().warning("%s: starting anew.", none)
-    return earlier
+    return newest
+
+
+def _refuse_if_running(runs: Iterable[FlowRun]) -> None:
+    for each in runs:
+        if each.state_type != StateType.COMPLETED and Overview(each).has_work_going():
+            raise still_running(each)

@@ -1,16 +1,7 @@
 """The files that a task reads. One with a relative path lies beside the YAML file, and is bundled with a deployment."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-
-
-@dataclass(frozen=True)
-class File:
-    """A path that starts at the YAML file's folder, and the files that it stands for."""
-
-    name: str
-    paths: tuple[Path, ...]
 
 
 def is_bundled(name: str) -> bool:
@@ -20,3 +11,8 @@ def is_bundled(name: str) -> bool:
 
 def beside(folder: Path, name: str) -> Path:
     return Path(os.path.normpath(folder / name))
+
+
+def located(folder: Path, name: str) -> str:
+    """The name as it must be given to whatever reads the file."""
+    return str(beside(folder, name)) if is_bundled(name) else name

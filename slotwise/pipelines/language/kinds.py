@@ -1,37 +1,35 @@
 """The kinds of task. Each comes from a service's registration."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict, create_model
 
 from slotwise import registry
-from slotwise.engine.calls import flow_call, options_model
-from slotwise.engine.options import SHARED
+from slotwise.common.errors import SlotwiseError
+from slotwise.engine.calls import adapter_of, flow_call, options_model
+from slotwise.engine.options import OF_THE_COMMAND, SHARED
+from slotwise.engine.units import Work
 from slotwise.pipelines.language.document import Place
 from slotwise.pipelines.language.entries import Entry
+from slotwise.pipelines.language.files import beside, is_bundled, located
+from slotwise.pipelines.language.filling import Filling
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.values import Model, shared_keys
-from slotwise.service import Service
+from slotwise.service import Adapter, Service
+from slotwise.values.references import expressions
 
 # The shared options that any task may have beside its name. Its `items` are called `for_each`.
 TASK_KEYS = ("concurrency", "weight", "key", "limit", "retries", "timeout")
 # The shared options that may stand under the kind of a remote task.
-REMOTE_KEYS = tuple(name for name in SHARED if name not in ("resume", "plan"))
-
-
-class FlowCall(NamedTuple):
-    """A task in generated code: `GRAPH.method(name, flow, **options)`, where `flow` is `module:name`."""
-
-    method: str
-    flow: str
-    options: dict[str, Any]
+REMOTE_KEYS = tuple(name for name in SHARED if name not in OF_THE_COMMAND)
 
 
 class Kind(Model):
-    """The keys that stand under a task's kind, their checks, and the flow that runs them."""
+    """The keys that stand under a task's kind, their checks, and the work that they come to."""
 
     # The keys that name a file to read.
     file_keys: ClassVar[tuple[str, ...]] = ()
@@ -39,6 +37,9 @@ class Kind(Model):
     argument_keys: ClassVar[tuple[str, ...]] = ()
     # The keys that this kind adds to platform.yaml, under `defaults` and `policy` too.
     platform_keys: ClassVar[type[Model] | None] = None
+    # Whether a service is polled for its runs, so that the default `poll` applies.
+    is_polled: ClassVar[bool] = False
+    default_timeout: ClassVar[float | None] = None
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
@@ -55,35 +56,37 @@ class Kind(Model):
         """Whether the value at this place under the kind may hold an expression."""
         return True
 
-    def call(self, service: Service, shared: dict[str, Any], platform: Any, folder: Path) -> FlowCall:
-        """`shared` holds the task's shared options, with the platform's defaults filled in."""
-        raise NotImplementedError
-
     def shared(self) -> dict[str, Any]:
         """The shared options that stand under the kind."""
         return {}
 
+    def options(self, platform: Any, folder: Path, poll: float | None) -> dict[str, Any]:
+        """The task's options in its plan. `poll` is the default of the pipeline or the platform."""
+        return given(dict(self))
 
-class PlainKind(Kind):
-    """A task whose flow or function does one piece of work, and leaves items, retries and timeouts to the pipeline."""
+    def files(self, platform: Any, folder: Path) -> Iterable[Path]:
+        """The files beside the YAML file that the task reads."""
+        names = (getattr(self, key) for key in self.file_keys)
+        return [beside(folder, name) for name in names if isinstance(name, str) and is_bundled(name)]
 
     @classmethod
-    def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
-        if task.has("limit"):
-            what = f"{task.title} cannot share a limit"
-            yield task.problem(["limit"], what, "Remove it: only remote work and containers can.")
+    def definition(cls, options: Mapping[str, Any], folder: Path) -> object:
+        """All that decides what the task does to an item. A resume tells by it that the task has been edited."""
+        names = [
+            options[key] for key in cls.file_keys if key in options and not any(expressions(options[key]))
+        ]
+        return options, [_contents(located(folder, name)) for name in names]
 
-    def plain_call(self, method: str, flow: str, options: dict[str, Any], shared: dict[str, Any]) -> FlowCall:
-        """The work may have a `concurrency` of its own, so the task's is passed as `slots`."""
-        shared = {key: value for key, value in shared.items() if key != "poll"}
-        shared["slots"] = shared.pop("concurrency")
-        return FlowCall(method, flow, {**options, **shared})
+    @classmethod
+    def work(cls, filling: Filling) -> Work:
+        raise NotImplementedError
 
 
 class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
-    """A task whose flow takes the shared options, and whose items are its runs' parameters."""
+    """A task on a service, which takes the shared options, and whose items are its runs' parameters."""
 
     file_keys: ClassVar[tuple[str, ...]] = ("items",)
+    is_polled: ClassVar[bool] = True
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
@@ -97,12 +100,55 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
         return tuple(place[:1]) == ("param",)
 
     def shared(self) -> dict[str, Any]:
-        return given({key: getattr(self, key) for key in ("items", *TASK_KEYS, "poll")})
+        return given({key: getattr(self, key) for key in ("items", *TASK_KEYS, "poll", "notify")})
 
-    def call(self, service: Service, shared: dict[str, Any], platform: Any, folder: Path) -> FlowCall:
+    def options(self, platform: Any, folder: Path, poll: float | None) -> dict[str, Any]:
         own = self.model_dump(mode="json", exclude=set(REMOTE_KEYS), exclude_none=True)
-        flow, arguments = flow_call(service, own)
-        return FlowCall("remote", flow, {"notify": self.notify, **arguments, **shared, "param": self.param})
+        return given({**own, "param": self.param})
+
+    @classmethod
+    def work(cls, filling: Filling) -> Work:
+        service, options = registry.find(str(filling.task.kind)), filling.options(cls.file_keys)
+        shared, own = filling.parameters(also=filling.task.policy.weight)
+        # A file whose name is filled in only now is no part of the task's definition.
+        chosen = [
+            _contents(options[key])
+            for key in cls.file_keys
+            if any(expressions(filling.task.options.get(key)))
+        ]
+        is_own_flow = service.flow and service.name not in registry.built_in()
+
+        def adapter() -> Adapter:
+            if not is_own_flow:
+                return cls.adapter(service, options)
+            from slotwise.engine.subflow_adapter import SubflowAdapter
+
+            flow = registry.load(service, service.flow)
+            return SubflowAdapter(filling.target, flow, lambda values: {**options, "param": dict(values)})
+
+        return filling.work(
+            [filling.options(), shared, chosen],
+            [item.values for item in own],
+            adapter=adapter,
+            shared=shared,
+            parameters=own,
+            flow=None if is_own_flow else flow_call(service, {})[0].rpartition(":")[2].replace("_", "-"),
+            shown=filling.shown({**filling.options(), "param": shared or None}),
+        )
+
+    @classmethod
+    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
+        return adapter_of(service, options)
+
+
+def _contents(name: str) -> str:
+    """The digest of a file, apart from its line ends, which git may change on the way to another machine."""
+    try:
+        return hashlib.sha256(
+            Path(name).expanduser().read_bytes().replace(b"\r\n", b"\n").strip()
+        ).hexdigest()
+    except OSError as error:
+        raise SlotwiseError(f"{name}: {error.strerror}.") from None
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,6 +165,12 @@ def kinds() -> dict[str, type[Kind]]:
         except registry.BrokenService as error:
             found[name] = _broken(error)
     return dict(sorted(found.items()))
+
+
+@cache
+def kind_named(name: str) -> type[Kind]:
+    """One kind, without loading the others."""
+    return _kind(registry.find(name))
 
 
 def _kind(service: Service) -> type[Kind]:

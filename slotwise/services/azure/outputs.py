@@ -5,7 +5,6 @@ from itertools import islice
 from typing import Any
 
 from slotwise.common.logs import logger
-from slotwise.engine.caller import Outputs, caller
 from slotwise.service import Output
 from slotwise.values.codec import Absent, plain
 
@@ -67,10 +66,7 @@ def _return_value(setter: str, outputs: Json, read_run: Callable[[], Json]) -> A
     if not isinstance(value, dict):
         why = f"the activity {setter!r} set a return value, which the service does not show. Turn off its secure output"
         # This is an error only where the value is read, and a task may read just the activities.
-        if caller().outputs == Outputs.REQUIRED:
-            return Absent(why)
-        logger().warning("%s.", why[0].upper() + why[1:])
-        return None
+        return Absent(why)
     return value
 
 

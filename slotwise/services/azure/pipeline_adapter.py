@@ -15,7 +15,6 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
 from slotwise.common.logs import logger
 from slotwise.compat.azure_errors import mentions_activity, mentions_full_queue
-from slotwise.engine.caller import Outputs, caller
 from slotwise.service import (
     Adapter,
     Attempt,
@@ -167,7 +166,7 @@ class PipelineAdapter(Adapter):
         try:
             return output_of(self._definition, self._activities(run_id), lambda: self._read(run_id))
         except SlotwiseError as error:
-            if caller().outputs == Outputs.REQUIRED or isinstance(error, Busy | ReplyLost):
+            if self.output_is_needed or isinstance(error, Busy | ReplyLost):
                 raise
             logger().warning("The output of run %s cannot be read: %s", run_id, error)
             return None

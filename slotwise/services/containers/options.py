@@ -1,22 +1,29 @@
-"""The options of `base` and `custom` tasks, and the flow that runs each on the platform's runner."""
+"""The options of `base` and `custom` tasks, and the work that they come to on the platform's runner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from slotwise.common.errors import SlotwiseError
+from slotwise.engine.units import Work
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, at
 from slotwise.pipelines.language.entries import Entry
-from slotwise.pipelines.language.kinds import FlowCall, Kind, given
+from slotwise.pipelines.language.filling import Filling
+from slotwise.pipelines.language.kinds import Kind, given
 from slotwise.pipelines.language.problems import Problem
-from slotwise.service import Service
+from slotwise.service import Adapter
 from slotwise.services.containers.entrypoint import TOKEN, USER
 from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
 from slotwise.services.containers.policy import check_image, check_pod, check_shell_text
+from slotwise.services.containers.program import Program
 from slotwise.services.containers.values import Image, Inside, Label, Repository, Resources, Secret, Variable
+from slotwise.values.items import Item
 
 POD_DEFAULTS = (
     "namespace",
@@ -27,6 +34,8 @@ POD_DEFAULTS = (
     "credentials",
     "start_timeout",
 )
+# The options that say what the program does. The others say where, and with how much room.
+PROGRAM = ("command", "args", "env", "secrets", "checkout")
 
 
 def _requirements(value: object) -> object:
@@ -38,6 +47,7 @@ def _requirements(value: object) -> object:
 class Container(Kind):
     platform_keys = ContainerPlatform
     argument_keys = ("args", "command")
+    is_polled = True
 
     args: list[v.Text] = Field(
         default=[], description="The program's arguments, which arrive exactly as typed."
@@ -66,17 +76,52 @@ class Container(Kind):
         yield from check_pod(task, kind, platform)
         yield from check_shell_text(task, kind)
 
-    def _call(
-        self, local_flow: str, options: dict[str, Any], shared: dict[str, Any], platform: ContainerPlatform
-    ) -> FlowCall:
-        flow = local_flow
+    @classmethod
+    def definition(cls, options: Mapping[str, Any], folder: Path) -> object:
+        return [options.get(key) for key in (*PROGRAM, "image")]
+
+    @classmethod
+    def work(cls, filling: Filling) -> Work:
+        """The runner's adapter fills in the program's expressions, for each item."""
+        options, shared = dict(filling.task.options), dict(filling.scope.names["parameters"])
+        runner = options.pop("runner")
+        if runner == "local" and "checkout" not in options:
+            raise SlotwiseError(
+                f"The image {options['image']} needs a Kubernetes cluster: the local runner runs only `base` tasks.",
+                "Set `runner: kubernetes` in platform.yaml and install slotwise[kubernetes], or use a `base` task.",
+            )
+        program = Program(**{key: options.pop(key) for key in PROGRAM if key in options})
+        if "pod" in options:
+            options["pod"] = filling.scope.fill(options["pod"], keep_types=True)
+
+        def adapter() -> Adapter:
+            build = resolve_name(f"slotwise.services.{runner}.adapter:adapter_for")
+            return build(program, filling.scope, **options)  # type: ignore[no-any-return]
+
+        def inputs(item: Item) -> object:
+            texts = [program.command, program.args, program.env]
+            return filling.fill(texts, replace(item, values={**shared, **item.values})), item.values
+
+        defaults = {"concurrency": 4, "poll": 0.25} if runner == "local" else {}
+        shown = filling.shown({**program.as_json(), **options})
+        return filling.work(
+            shared,
+            list(map(inputs, filling.items)),
+            adapter=adapter,
+            shared=shared,
+            parameters=filling.items,
+            flow=f"{runner}-job",
+            shown=shown,
+            **defaults,
+        )
+
+    def _on_runner(self, options: dict[str, Any], platform: ContainerPlatform) -> dict[str, Any]:
         if platform.runner == "kubernetes":
-            flow = "slotwise.flows.kubernetes_job:kubernetes_job"
             options["resources"] = _resources(self.resources, platform.defaults.resources)
             options |= {key: getattr(platform.defaults, key) for key in POD_DEFAULTS}
             options["namespace"] = self.namespace or platform.defaults.namespace
             options["pod"] = laid_over(as_template(platform.defaults.pod), as_template(self.pod))
-        return FlowCall("container", flow, {key: value for key, value in options.items() if value} | shared)
+        return {"runner": platform.runner, **{key: value for key, value in options.items() if value}}
 
 
 class Base(Container):
@@ -96,9 +141,7 @@ class Base(Container):
     )
     git_token: Secret | None = Field(default=None, description="A token for this repository, as SECRET/KEY.")
 
-    def call(
-        self, service: Service, shared: dict[str, Any], platform: ContainerPlatform, folder: Path
-    ) -> FlowCall:
+    def options(self, platform: ContainerPlatform, folder: Path, poll: float | None) -> dict[str, Any]:
         url, git = platform.repository_url(self.repository), platform.git
         checkout = {key: getattr(self, key) for key in ("ref", "workdir", "main_file", "requirements")}
         image = platform.defaults.images.get(self.image or DEFAULT_IMAGE, self.image)
@@ -111,7 +154,7 @@ class Base(Container):
             "env": self.env | given({USER: host and host.user}),
             "secrets": self.secrets | given({TOKEN: self.git_token or (host and host.token)}),
         }
-        return self._call("slotwise.flows.local_job:local_job", options, shared, platform)
+        return self._on_runner(options, platform)
 
 
 class Custom(Container):
@@ -120,11 +163,9 @@ class Custom(Container):
     image: Image
     command: list[v.Text] = Field(default=[], description="What to run in place of the image's entrypoint.")
 
-    def call(
-        self, service: Service, shared: dict[str, Any], platform: ContainerPlatform, folder: Path
-    ) -> FlowCall:
+    def options(self, platform: ContainerPlatform, folder: Path, poll: float | None) -> dict[str, Any]:
         options = {key: getattr(self, key) for key in ("image", "command", "args", "env", "secrets")}
-        return self._call("slotwise.pipelines.graph:needs_kubernetes", options, shared, platform)
+        return self._on_runner(options, platform)
 
 
 def _resources(own: Resources, default: Resources) -> dict[str, dict[str, str]]:

@@ -1,6 +1,7 @@
 """The options of a `databricks` task."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import Field
 
@@ -9,6 +10,7 @@ from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import RemoteKind
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.validation import misspelt
+from slotwise.service import Adapter, Service
 
 
 class Databricks(RemoteKind):
@@ -31,3 +33,9 @@ class Databricks(RemoteKind):
         if len(given or misspelt(task.node[kind], cls) & {"job", "submit"}) != 1:
             what = f"{task.title} needs exactly one of 'job' and 'submit'"
             yield task.problem([kind], what, "Name a job, or a spec's file.")
+
+    @classmethod
+    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
+        from slotwise.services.databricks.adapter import DatabricksAdapter
+
+        return DatabricksAdapter(**{"credentials": "default", **options})

@@ -9,7 +9,6 @@ from typing import Any
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
-from slotwise.engine.caller import Outputs, caller
 from slotwise.service import (
     Adapter,
     Attempt,
@@ -135,7 +134,7 @@ class FabricAdapter(Adapter):
                 return self._exit_value(run_id)
             return output_of({}, self._activities(run_id), dict)
         except (Rejected, NotFound):
-            if caller().outputs == Outputs.REQUIRED:
+            if self.output_is_needed:
                 raise
             return Output(None, {})
 
@@ -147,7 +146,7 @@ class FabricAdapter(Adapter):
         with suppress(NotFound, Rejected):
             run = self._workspace.rest.json("GET", path, params={"beta": "true"})
             return (run.get("properties") or {}).get("exitValue")
-        if caller().outputs == Outputs.REQUIRED:
+        if self.output_is_needed:
             raise SlotwiseError("Fabric does not show this notebook's exit value.")
         return None
 

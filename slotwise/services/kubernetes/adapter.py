@@ -8,7 +8,6 @@ from typing import Any
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import duration
-from slotwise.engine.caller import Outputs, caller
 from slotwise.registry import is_secret_reference
 from slotwise.secrets import resolve
 from slotwise.service import (
@@ -22,12 +21,14 @@ from slotwise.service import (
     ReplyLost,
     Status,
 )
+from slotwise.services.containers.overlay import as_template
 from slotwise.services.containers.program import OUTPUT, Program, read_output
 from slotwise.services.containers.secrets import RunSecrets
 from slotwise.services.kubernetes import pods
 from slotwise.services.kubernetes.client import Exists, Json, KubernetesApi
 from slotwise.services.kubernetes.manifest import MOST_OUTPUT_BYTES, Pod, manifest, secret_manifest
 from slotwise.services.kubernetes.podlog import PodLog
+from slotwise.values.references import Scope
 
 
 @dataclass
@@ -49,9 +50,9 @@ class KubernetesAdapter(Adapter):
     idempotent = relays_output = True
 
     def __init__(
-        self, program: Program, pod: Pod, shared: Parameters, credentials: str | None, start_timeout: float
+        self, program: Program, pod: Pod, scope: Scope, credentials: str | None, start_timeout: float
     ) -> None:
-        self._program, self._pod, self._shared, self._start_timeout = program, pod, shared, start_timeout
+        self._program, self._pod, self._scope, self._start_timeout = program, pod, scope, start_timeout
         self._cluster = KubernetesApi(credentials, pod.namespace)
         self.address = {
             "credentials": credentials,
@@ -69,7 +70,7 @@ class KubernetesAdapter(Adapter):
         self._from_vaults.current()
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        return self._program.for_run(self._shared, parameters, caller().scope)
+        return self._program.for_run(self._scope.names["parameters"], parameters, self._scope)
 
     def start(self, attempt: Attempt) -> str:
         name, values = attempt.key, self._from_vaults.current()
@@ -153,7 +154,7 @@ class KubernetesAdapter(Adapter):
             return read_output(text)
         except SlotwiseError as error:
             # A program may use its termination message for something else.
-            if caller().outputs == Outputs.REQUIRED or isinstance(error, Busy | ReplyLost):
+            if self.output_is_needed or isinstance(error, Busy | ReplyLost):
                 raise
             return None
 
@@ -230,8 +231,36 @@ class KubernetesAdapter(Adapter):
         return seen
 
 
+def adapter_for(
+    program: Program,
+    scope: Scope,
+    image: str,
+    namespace: str = "default",
+    resources: dict[str, dict[str, str]] | None = None,
+    annotations: dict[str, str] | None = None,
+    pull_policy: str | None = None,
+    pull_secret: str | None = None,
+    service_account: str | None = None,
+    pod: Json | None = None,
+    credentials: str | None = None,
+    start_timeout: float = 300,
+) -> KubernetesAdapter:
+    overlay = as_template(pod or {})
+    place = Pod(
+        image,
+        namespace,
+        resources or {},
+        annotations or {},
+        pull_policy,
+        pull_secret,
+        service_account,
+        overlay,
+    )
+    return KubernetesAdapter(program, place, scope, credentials, start_timeout)
+
+
 def reopen(credentials: str | None, namespace: str, server: str) -> KubernetesAdapter:
-    job = KubernetesAdapter(Program(), Pod("", namespace), {}, credentials, float("inf"))
+    job = KubernetesAdapter(Program(), Pod("", namespace), Scope({}), credentials, float("inf"))
     job.address = {**job.address, "server": server}
     return job
 

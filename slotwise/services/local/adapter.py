@@ -19,7 +19,6 @@ from prefect.settings import get_current_settings
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.engine.caller import Outputs, caller
 from slotwise.registry import is_secret_reference
 from slotwise.secrets import load_block, resolve
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
@@ -30,6 +29,7 @@ from slotwise.services.containers.secrets import RunSecrets
 from slotwise.services.local import supervisor
 from slotwise.state.ledger.outputs import MOST_BYTES, too_large
 from slotwise.values.codec import as_text
+from slotwise.values.references import Scope
 
 KEPT_SECONDS = 30 * 24 * 3600
 
@@ -38,8 +38,8 @@ class LocalAdapter(Adapter):
     kind = "local"
     idempotent = relays_output = True
 
-    def __init__(self, program: Program, shared: Parameters) -> None:
-        self._program, self._shared = program, shared
+    def __init__(self, program: Program, scope: Scope) -> None:
+        self._program, self._scope = program, scope
         self._root = get_current_settings().home.absolute() / "slotwise" / "local"
         self.address = {"host": socket.gethostname(), "root": str(self._root)}
         checkout = program.checkout
@@ -59,7 +59,7 @@ class LocalAdapter(Adapter):
                     shutil.rmtree(end.parent)
 
     def prepare(self, parameters: Parameters) -> Parameters:
-        return self._program.for_run(self._shared, parameters, caller().scope)
+        return self._program.for_run(self._scope.names["parameters"], parameters, self._scope)
 
     def start(self, attempt: Attempt) -> str:
         folder = self._root / attempt.key
@@ -112,7 +112,7 @@ class LocalAdapter(Adapter):
         try:
             file = self._folder(run_id) / "output"
         except NotFound:
-            if caller().outputs == Outputs.REQUIRED:
+            if self.output_is_needed:
                 raise
             return None
         if not file.exists():
@@ -169,8 +169,11 @@ class LocalAdapter(Adapter):
             output.end()
 
 
+adapter_for = LocalAdapter
+
+
 def reopen(host: str, root: str) -> LocalAdapter:
-    job = LocalAdapter(Program(), {})
+    job = LocalAdapter(Program(), Scope({}))
     job.address, job._root = {"host": host, "root": root}, Path(root)
     return job
 

@@ -8,4 +8,4 @@ def check_connection(name: str) -> None:
     try:
         engine.check(1)
     finally:
-        engine.disconnect()
+        engine.close()

@@ -2,8 +2,7 @@
 
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,7 +11,11 @@ from typing import Any, NamedTuple, Self
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
-from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
+from slotwise.engine.fan_out import InParts
+from slotwise.engine.loop import Loop
+from slotwise.engine.results import Run
+from slotwise.service import Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
+from slotwise.services.sql import results
 from slotwise.services.sql.binding import bind, quoted_name
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
@@ -78,7 +81,7 @@ class Handle(NamedTuple):
         return f"{self.id}#{self.key} {self.session} {kind} {self.detail}".rstrip()
 
 
-class Engine(Adapter):
+class Engine(InParts):
     kind = "sql"
     first_poll = 0.005
     # sqlglot's name for it.
@@ -98,8 +101,7 @@ class Engine(Adapter):
         self._unused: set[str] = set()
         self._secrets: set[str] = set()
 
-    @contextmanager
-    def loaded(self, file: str | None, query: str | None = None) -> Iterator[Self]:
+    def loaded(self, file: str | None, query: str | None = None) -> Self:
         """Read the script that this engine is to run, and refuse it if it cannot work here."""
         if (file is None) == (query is None):
             raise UsageError("Give either a file of SQL or --query.")
@@ -119,10 +121,22 @@ class Engine(Adapter):
             (m.name, m.quoted_as) for each in statements for m in each.markers if m.quoted_as is not None
         }
         self._secrets = {secret for each in statements for secret in each.secrets}
-        try:
-            yield self
-        finally:
-            self.disconnect()
+        return self
+
+    def writing_to(self, output: str | None) -> Self:
+        """Have `deliver` write the rows of all items to this file, if any."""
+        self._output = results.destination(output)
+        self.delivers = bool(output)
+        return self
+
+    def run_parts(self, loop: Loop, entry: str, parameters: Parameters, retry: Callable[[Run], bool]) -> Run:
+        from slotwise.services.sql.runner import ScriptRunner
+
+        return ScriptRunner(self, loop, entry, parameters, retry).run()
+
+    def deliver(self, runs: Sequence[Run]) -> None:
+        if self.delivers:
+            results.deliver(runs, self._output)
 
     def prepare(self, parameters: Parameters) -> Parameters:
         values = {name.lower(): value for name, value in parameters.items()}
@@ -203,11 +217,8 @@ class Engine(Adapter):
         """The result of a statement that succeeded. Raises NotFound if the engine no longer has it."""
         raise NotFound("The engine keeps no results.")
 
-    def close(self, session: Session) -> None:
+    def end_session(self, session: Session) -> None:
         """End a session. One that another process left has only its id."""
-
-    def disconnect(self) -> None:
-        """Let go of whatever outlives the sessions."""
 
 
 def write_outcome_unknown(why: str) -> OutcomeUnknown:

@@ -1,6 +1,7 @@
 """The options of a `sql` task, and what its flow would refuse, as far as that is known with no server."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import Field
 
@@ -11,7 +12,8 @@ from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import RemoteKind
 from slotwise.pipelines.language.problems import Problem
 from slotwise.pipelines.language.validation import misspelt
-from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
+from slotwise.service import Adapter, Service
+from slotwise.services.sql.engines import DIALECTS, FORMS, connect, kind_of
 from slotwise.services.sql.templates import refuse_templates
 from slotwise.values.references import expressions, uses
 
@@ -46,6 +48,11 @@ class Sql(RemoteKind):
             yield task.problem(["sql", "connection"], what, f"Write {FORMS}.")
         else:
             yield from _check_script(task, DIALECTS[engine] if engine else None)
+
+    @classmethod
+    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
+        engine = connect(options["connection"]).loaded(options.get("file"), options.get("query"))
+        return engine.writing_to(options.get("output"))
 
 
 def _check_script(task: Entry, dialect: str | None) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """Asking a database one question. A query changes nothing, so it needs no flow run and no ledger."""
 
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -18,7 +18,8 @@ from slotwise.services.sql.spool import Spool
 
 def first_rows(connection: str, query: str, values: Parameters) -> list[dict[str, Any]]:
     """Raises Busy or ReplyLost where asking again may help."""
-    with connect(connection).loaded(None, query) as engine:
+    with closing(connect(connection)) as engine:
+        engine.loaded(None, query)
         statement = require_one_query([step.statement for step in engine.steps])
         session = Session(request=StatementRequest(statement, engine.prepare(values), True, False))
         engine.open(session)
@@ -27,7 +28,7 @@ def first_rows(connection: str, query: str, values: Parameters) -> list[dict[str
             return _ask(engine, session)
         finally:
             with suppress(Exception):
-                engine.close(session)
+                engine.end_session(session)
 
 
 def _ask(engine: Engine, session: Session) -> list[dict[str, Any]]:

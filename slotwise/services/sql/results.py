@@ -17,7 +17,6 @@ from slotwise.common.logs import logger
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count
 from slotwise.compat.worker_folder import output_path
-from slotwise.engine.caller import Outputs, caller
 from slotwise.engine.results import Run
 from slotwise.services.sql import values
 from slotwise.services.sql.spool import Chunk, Spool, remove_old_spools
@@ -62,16 +61,16 @@ class Rows(Sequence[dict[str, Any]]):
     """One item's result as a list of rows, each a mapping. It stays on disk until it is read."""
 
     def __init__(self, spool: Spool) -> None:
-        self._spool, (self._length, self._columns) = spool, spool.head()
+        self.spool, (self._length, self._columns) = spool, spool.head()
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        if not self._spool.path.exists():
+        if not self.spool.path.exists():
             raise SlotwiseError("The rows are no longer kept on this machine.", "Read the file in `output`.")
         names = values.distinct(self._columns)
-        return (dict(zip(names, row, strict=True)) for row in values.portable_rows(self._spool.chunks()))
+        return (dict(zip(names, row, strict=True)) for row in values.portable_rows(self.spool.chunks()))
 
     def __getitem__(self, index: Any) -> Any:
         return self._all[index]
@@ -107,15 +106,11 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
         if output:
             raise SlotwiseError(
                 f"{count(len(kept), 'item')} succeeded before the task was edited, and gave no rows for {output}.",
-                "Undo the edit, or start a new run.",
+                "Undo the edit, or run all items again.",
             )
-        if caller().outputs == Outputs.REQUIRED:
-            raise SlotwiseError(
-                f"{count(len(kept), 'item')} succeeded before the task was edited, so the task's output is not whole.",
-                "Undo the edit, or run the task again with `slotwise pipeline run --from TASK`.",
-            )
-        return replace(deliver([run for run in runs if run.output], None), runs=_with_rows(runs))
-    spools: list[Spool] = [run.output for run in runs]
+        logger().warning("There is no result, because %s ran before an edit.", count(len(kept), "item"))
+        return SqlResult([], 0, [], None, list(runs))
+    spools: list[Spool] = [run.output.spool for run in runs]
     heads = [spool.head() for spool in spools]
     columns = next((names for _, names in heads if names), [])
     for run, (_, names) in zip(runs, heads, strict=True):
@@ -124,7 +119,7 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
                 f"The item {dict(run.item)} gave the columns {names}, but an earlier one gave {columns}."
             )
     total = sum(rows for rows, _ in heads)
-    result = SqlResult(columns, total, None, str(output) if output else None, _with_rows(runs), spools)
+    result = SqlResult(columns, total, None, str(output) if output else None, list(runs), spools)
     if total <= MOST_ROWS_RETURNED:
         result = replace(result, rows=list(result.all_rows()))
     if output:
@@ -136,16 +131,11 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
                 "End the script with a query, and add --resume.",
             )
         _save(result, output)
-        if caller().outputs != Outputs.REQUIRED:
-            result.release()
+        result.release()
     if columns:
         logger().info("%s%s", count(total, "row"), f" written to {output}" if output else "")
     remove_old_spools()
     return result
-
-
-def _with_rows(runs: Sequence[Run]) -> list[Run]:
-    return [replace(run, output=run.output and Rows(run.output)) for run in runs]
 
 
 def _save(result: SqlResult, path: Path) -> None:

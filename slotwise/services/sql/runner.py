@@ -6,7 +6,7 @@ and `ITEM-sRANDOM` for what lasts only as long as its session.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,44 +18,37 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.text import count as count_of
-from slotwise.engine.batch import Steps, retries_in_slot
-from slotwise.engine.loop import UNKNOWN, Loop
-from slotwise.engine.options import RunOptions
+from slotwise.engine.loop import Loop
+from slotwise.engine.plan import RETRY_SECONDS
 from slotwise.engine.results import Run
 from slotwise.engine.retry import retry_transient
 from slotwise.service import Busy, NotFound, OutcomeUnknown, Parameters, Phase
 from slotwise.services.sql.effects import QUERIES, Effect
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
+from slotwise.services.sql.results import Rows
 from slotwise.services.sql.script import Statement, parse_script
 from slotwise.services.sql.spool import ResultSet, Spool
 from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
 from slotwise.state.ledger import AttemptRecord
+from slotwise.state.ledger.task_records import UNKNOWN
 
 MOST_LOST_SESSIONS = 3
 # So many plain INSERTs in a row are sent as one group, with one transaction and one record.
 FEWEST_IN_A_GROUP, MOST_IN_A_GROUP = 10, 2000
 
 
-def statement_by_statement(options: RunOptions) -> Steps:
-    return lambda loop, entry, values: ScriptRunner(loop, entry, values, options).run()
-
-
 class ScriptRunner:
-    """`run` returns the last statement's Run, whose output is the Spool of its result."""
+    """`run` returns the last statement's Run, whose output is the Rows of its result."""
 
-    def __init__(self, loop: Loop, entry: str, values: Parameters, options: RunOptions) -> None:
-        assert isinstance(loop.adapter, Engine)
-        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, loop.adapter
-        self._entry, self._values, self._retries, self._poll = (
-            entry,
-            values,
-            retries_in_slot(options),
-            options.poll,
-        )
+    def __init__(
+        self, engine: Engine, loop: Loop, entry: str, values: Parameters, retry: Callable[[Run], bool]
+    ) -> None:
+        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, engine
+        self._entry, self._values, self._retry = entry, values, retry
         self._steps = self._engine.steps
         self._writes = [step for step in self._steps if step.scope == Scope.DATABASE]
         self._numbers = {id(step): number for number, step in enumerate(self._writes, 1)}
-        self._failures = self._lost = 0
+        self._lost = 0
         self._began = datetime.now(UTC)
         self._inherited: set[str] = set()
         # The record of each write that has finished, in order. The writes of a group share one.
@@ -214,12 +207,9 @@ class ScriptRunner:
         if session.lost and self._lost < MOST_LOST_SESSIONS:
             self._lost += 1
             logger().warning("Going on in a new session, after: %s", run.error)
-        elif self._failures < self._retries:
-            self._failures += 1
-            self._loop.caller.announce_retry(self._failures, self._retries, run.error)
-        else:
+        elif not self._retry(run):
             return False
-        self._stop.wait(self._loop.caller.retry_delay or self._poll)
+        self._stop.wait(min(self._loop.poll, RETRY_SECONDS))
         self._began = datetime.now(UTC)
         return True
 
@@ -252,7 +242,7 @@ class ScriptRunner:
     def _close(self, session: Session) -> None:
         # The work is done or has failed by now, and every engine drops an idle session in the end.
         with suppress(Exception):
-            self._engine.close(session)
+            self._engine.end_session(session)
 
     def _with_result(self, record: AttemptRecord) -> Run:
         spool, place = Spool.of(str(record.run_id)), self._steps[-1].statement.place
@@ -267,7 +257,7 @@ class ScriptRunner:
             ) from None
         except SlotwiseError as error:
             raise type(error)(f"{place}: {error.message}", error.remedy) from None
-        return replace(self._loop.run(record.entry, {}), output=spool)
+        return replace(self._loop.run(record.entry, {}), output=Rows(spool))
 
     def _without_result(self, record: AttemptRecord) -> Run:
         statement = self._steps[-1].statement
@@ -290,7 +280,7 @@ class ScriptRunner:
                 raise SlotwiseError(
                     f"{intent['place']}: the write that stood here has finished, and the script has since "
                     "been changed at or before it, so it cannot be resumed.",
-                    f"Undo that change. Or: {START_OVER}",
+                    f"Undo that change, or add --keep-changed to keep an item that has succeeded. Or: {START_OVER}",
                 )
 
     def _count_finished(self, among: int) -> int:

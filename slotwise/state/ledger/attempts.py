@@ -6,15 +6,18 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from slotwise.common.stop import Stop
 from slotwise.service import Attempt, Parameters, Phase
+from slotwise.state.ledger import outputs
 from slotwise.state.ledger.log import Log, chain, merged
 from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, Record, fact_record, item_of
 from slotwise.state.ledger.store import LedgerUnavailable
 from slotwise.state.ledger.writer import NotOwner, Writer
 
 MOST_ERROR_CHARACTERS = 20_000
+NOT_STORED = object()
 
 
 class Ledger:
@@ -94,16 +97,28 @@ class Ledger:
         self._note(record, "cancel", {"at": _now()})
 
     def ended(
-        self, record: AttemptRecord, phase: Phase, seconds: float | None = None, error: str = ""
+        self,
+        record: AttemptRecord,
+        phase: Phase,
+        seconds: float | None = None,
+        error: str = "",
+        output: str = "",
     ) -> None:
-        end = {
+        """`output` is the encoded output of a run that no later process could ask for it."""
+        end: Record = {
             "id": record.run_id,
             "phase": phase,
             "seconds": seconds,
             "error": error[:MOST_ERROR_CHARACTERS],
         }
+        if output:
+            end["output"] = outputs.store(self._writer.log.flow_run_id, output, self._stop)
         with suppress(NotOwner):
             self._note(record, "end", end)
+
+    def stored_output(self, record: AttemptRecord) -> Any:
+        stored = (record.end or {}).get("output")
+        return outputs.load(self._writer.log.flow_run_id, stored, self._stop) if stored else NOT_STORED
 
     def flush(self) -> None:
         with suppress(NotOwner, LedgerUnavailable):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -28,13 +28,9 @@ def too_large() -> SlotwiseError:
     )
 
 
-def check_rows(outputs: Iterable[object]) -> None:
-    """A query's result is still on disk here, and one that is far too long is refused before it is read."""
-    if (
-        sum(len(each) for each in outputs if isinstance(each, Sequence) and not isinstance(each, str))
-        > MOST_ROWS
-    ):
-        raise too_large()
+def rows_in(output: object) -> int:
+    """A query's result is still on disk here, so one that is far too long is refused before it is read."""
+    return len(output) if isinstance(output, Sequence) and not isinstance(output, str) else 0
 
 
 def encoded(value: Any) -> str:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from slotwise.service import Phase
+from slotwise.state.ledger.task_records import Resume, Round, UnitRecord
 
 Record = dict[str, Any]
 
@@ -98,7 +99,7 @@ class ListedItem(NamedTuple):
 
 @dataclass(frozen=True)
 class FanOut:
-    """One call of a service's flow. A retry or a resume with other items is a new version that `replaces` it."""
+    """One call of a service's flow, or one task. A retry or a resume makes a new version that `replaces` it."""
 
     id: str
     # The root flow run that made the call.
@@ -115,7 +116,7 @@ class FanOut:
     group: str | None = None
     # The digest under which its items are listed. Version 1 of the ledger listed none.
     items: str | None = None
-    # The task that made the call, as PIPELINE/TASK.
+    # The path of the pipeline's task.
     task: str | None = None
     # The id and the name of the call's own flow run.
     subflow: str | None = None
@@ -123,6 +124,8 @@ class FanOut:
     # The adapter's attribute of that name.
     outlives_process: bool = True
     replaces: str | None = None
+    # The digest of the adapter's kind and target alone. Versions 1 and 2 of the ledger have none.
+    work_on: str | None = None
 
     @property
     def scope(self) -> str:
@@ -144,13 +147,18 @@ class Contents:
         self.scopes: defaultdict[str, defaultdict[str, ItemRecords]] = defaultdict(
             lambda: defaultdict(ItemRecords)
         )
-        # A pipeline's tasks by name, and the digests of its other pieces of work that have succeeded.
+        # For each task of a pipeline: where it stands in the newest attempt, its round, and its items by key.
         self.tasks: dict[str, Record] = {}
+        self.rounds: dict[str, Round] = {}
+        self.units: defaultdict[str, dict[str, UnitRecord]] = defaultdict(dict)
+        self.resumes: list[Resume] = []
+        self._claims_before_the_resume = -1
+        # The files of the deployment that the run goes by.
+        self.bundle: Record | None = None
+        # The records of tasks that only version2.py reads.
         self.done: dict[str, Record] = {}
-        # For each task whose items no service runs, the newest record of each item, by its position.
         self.task_items: defaultdict[str, dict[int, Record]] = defaultdict(dict)
-        # How often each task has been set to run anew, and whether it last began after a failure of another.
-        self.rounds: dict[str, Record] = {}
+        self.version2_rounds: dict[str, int] = {}
         # Whether a resume has already chosen the earlier run to continue.
         self.has_inherited = False
         # Each list of items in pieces of JSON text, by the position at which a piece starts.
@@ -164,6 +172,11 @@ class Contents:
     @property
     def claims(self) -> list[Record]:
         return [each for each in self.ownership if each["type"] == "claim"]
+
+    @property
+    def is_resumed_by_a_command(self) -> bool:
+        """Whether the newest `resume` record is meant for the newest owner, and not for one before it."""
+        return bool(self.resumes) and len(self.claims) <= self._claims_before_the_resume + 1
 
     def apply(self, record: Record) -> None:
         match record["type"]:
@@ -193,8 +206,17 @@ class Contents:
                 self.task_items[record["task"]][record["position"]] = record["value"]
             case "done":
                 self.done[record["key"]] = record
+            case "round" if "value" in record:
+                self.rounds[record["task"]] = Round.read(record["value"])
             case "round":
-                self.rounds[record["task"]] = record
+                self.version2_rounds[record["task"]] = record["number"]
+            case "unit":
+                self.units[record["task"]][record["key"]] = UnitRecord(**record["value"])
+            case "resume":
+                self.resumes.append(Resume(**record["value"]))
+                self._claims_before_the_resume = len(self.claims)
+            case "bundle":
+                self.bundle = record["value"]
             case "inherited":
                 self.has_inherited = True
 
@@ -212,6 +234,9 @@ class Contents:
                 if item.outcome:
                     yield {"type": "outcome", "scope": scope, "item": name, "value": item.outcome}
         yield from map(fan_out_record, self.fan_outs.values())
+
+    def has_list(self, name: str) -> bool:
+        return any(each.items == name for each in list(self.fan_outs.values()))
 
     def items_of(self, fan_out: FanOut) -> list[ListedItem]:
         if fan_out.items is None:
@@ -232,7 +257,7 @@ class Contents:
         return [each for each in fan_outs if each.id not in replaced]
 
     def round_of(self, task: str) -> int:
-        return int(self.rounds.get(task, {}).get("number", 0))
+        return self.rounds[task].number if task in self.rounds else self.version2_rounds.get(task, 0)
 
     def is_of_the_last_round(self, task: str) -> bool:
         """A task that has been set to run anew does its work under the name `PIPELINE/TASK#ROUND`."""
@@ -246,7 +271,7 @@ class Contents:
         found: dict[tuple[str, str], tuple[FanOut, AttemptRecord]] = {}
         for fan_out in fan_outs:
             scope = self.scopes[fan_out.scope]
-            for item in self.items_of(fan_out):
+            for item in self.items_of(fan_out) if scope else []:
                 for attempt in scope[item.name].unfinished() if item.name in scope else ():
                     found.setdefault((fan_out.scope, attempt.entry), (fan_out, attempt))
         return list(found.values())

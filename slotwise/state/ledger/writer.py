@@ -10,10 +10,11 @@ from contextvars import copy_context
 from uuid import UUID
 
 from slotwise.common.stop import Stop
+from slotwise.server.requests import OUTAGE_SECONDS
 from slotwise.service import OutcomeUnknown
 from slotwise.state.ledger.log import Log
 from slotwise.state.ledger.records import Record, as_json
-from slotwise.state.ledger.store import OUTAGE_SECONDS, LedgerUnavailable, unavailable
+from slotwise.state.ledger.store import LedgerUnavailable, unavailable
 
 # A start is sent only within this time after an append has shown that the process still owns the run.
 CONFIRMED_SECONDS = 3.0

@@ -133,7 +133,7 @@ class DatabricksCluster(Engine):
             )
         # The command may be only a question about the statement. The end of its session ends both.
         if handle.session not in self.sessions:
-            self.close(Session(handle.session))
+            self.end_session(Session(handle.session))
 
     def link(self, run_id: str) -> str:
         return self._workspace.link(f"/compute/clusters/{self._id}")
@@ -146,7 +146,7 @@ class DatabricksCluster(Engine):
             answer["columns"], self._download(handle, answer["bytes"], stop) if answer["columns"] else ()
         )
 
-    def close(self, session: Session) -> None:
+    def end_session(self, session: Session) -> None:
         def destroy() -> None:
             with suppress(NotFound), self._client() as client:
                 client.command_execution.destroy(self._id, session.id)

@@ -75,9 +75,9 @@ class DuckDBFile(ThreadedEngine):
     def interrupt(self, session: Session) -> None:
         session.connection.interrupt()
 
-    def close(self, session: Session) -> None:
+    def end_session(self, session: Session) -> None:
         with _opening:
-            super().close(session)
+            super().end_session(session)
 
 
 def _exact(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:

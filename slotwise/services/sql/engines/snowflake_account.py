@@ -146,11 +146,11 @@ class SnowflakeAccount(Engine):
         cursor, first = retry_transient(begin, stop, self.retry_seconds)
         return ResultSet([column.name for column in cursor.description], chunks(first))
 
-    def close(self, session: Session) -> None:
+    def end_session(self, session: Session) -> None:
         if session.connection:
             session.connection.close()
 
-    def disconnect(self) -> None:
+    def close(self) -> None:
         with suppress(Error):
             if self._spare:
                 self._spare.close()

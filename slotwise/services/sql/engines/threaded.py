@@ -99,7 +99,7 @@ class ThreadedEngine(Engine):
             execution.cancelled = True
             self.interrupt(execution.session)
 
-    def close(self, session: Session) -> None:
+    def end_session(self, session: Session) -> None:
         # Closing would wait for a statement that would not be interrupted.
         if not (last := self._last_of_session.pop(session.id, None)) or last.outcome is not None:
             with suppress(Exception):

@@ -1,0 +1,92 @@
+"""A plan: the tasks of a run, each with its kind, its options and its policy. It is data, and does nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from slotwise.values.references import references, uses
+
+# The fields of a task that hold data.
+DATA = ("output", "activities", "activity_runs")
+RETRY_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How a task's items are run. The fields are the task's keys in YAML, and mean the same for every kind."""
+
+    # None leaves it to the kind, and so it does for `poll`.
+    concurrency: int | None = None
+    sequential: bool = False
+    weight: str | None = None
+    key: Sequence[str] | None = None
+    limit: str | None = None
+    retries: int = 0
+    retry_delay: float | None = None
+    timeout: float | None = None
+    try_timeout: float | None = None
+    poll: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    name: str
+    # A task with no kind only joins others.
+    kind: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    for_each: Any = None
+    policy: Policy = Policy()
+    depends_on: Sequence[str] = ()
+    run_on: str = "success"
+    when: str | None = None
+    expect: str | None = None
+    allow_failure: bool = False
+    depends_on_past: bool = False
+    alerts: Sequence[Mapping[str, Any]] = ()
+    # The line of each of its expressions in the YAML file.
+    lines: Mapping[str, int] = field(default_factory=dict)
+    # The digest of all that decides what the task does to an item. None where a file of it cannot be read.
+    definition: str | None = None
+
+    @property
+    def texts(self) -> list[Any]:
+        """All its values that may hold expressions."""
+        return [self.options, self.for_each, self.when, self.expect, list(self.alerts)]
+
+    @cached_property
+    def item_sources(self) -> set[str]:
+        """The tasks from whose outputs its items come."""
+        return {path[1] for path in references([self.for_each]) if path[0] == "tasks"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Each task comes after those that it depends on."""
+
+    name: str
+    tasks: Sequence[Task]
+    max_active_tasks: int | None = None
+    alerts: Sequence[Mapping[str, Any]] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    # The YAML file, for the places in errors.
+    source: str = ""
+
+    @cached_property
+    def fields_read(self) -> Mapping[str, set[str]]:
+        """For each task, those of its DATA fields that some expression reads. Only these are stored."""
+        found: defaultdict[str, set[str]] = defaultdict(set)
+        for path in references([list(self.alerts), *(task.texts for task in self.tasks)]):
+            if path[0] == "tasks" and path[2] in DATA:
+                found[path[1]].add(path[2])
+        for task in self.tasks:
+            found[task.name] |= {name for name in DATA if uses([task.expect, list(task.alerts)], name)}
+        return found
+
+    def with_dependents(self, names: Iterable[str]) -> set[str]:
+        found = set(names)
+        for task in self.tasks:
+            if found.intersection(task.depends_on):
+                found.add(task.name)
+        return found

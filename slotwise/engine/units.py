@@ -1,0 +1,176 @@
+"""What the scheduler knows while a plan runs: each pipeline, each of its tasks, and each task's units of work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any
+
+from slotwise.common.stop import Stop
+from slotwise.engine.options import CONCURRENCY, POLL
+from slotwise.engine.plan import Plan, Task
+from slotwise.engine.results import Run, label_of
+from slotwise.engine.routines import Event
+from slotwise.engine.slots import Slots
+from slotwise.service import Adapter, Parameters
+from slotwise.state.ledger.records import Record
+from slotwise.state.ledger.task_records import End, Round, UnitRecord
+from slotwise.values.items import Item
+from slotwise.values.references import Scope
+
+
+@dataclass(kw_only=True)
+class Work:
+    """What a task comes to once its expressions are filled in. A task without `for_each` has one empty item."""
+
+    items: Sequence[Item]
+    # For each item: the key by which it is known, and the digest of its filled-in inputs.
+    keys: Sequence[str]
+    inputs: Sequence[str]
+    # An item is either run through an adapter, with its own parameters laid over the shared ones, or is a call.
+    adapter: Callable[[], Adapter] | None = None
+    shared: Parameters = field(default_factory=dict)
+    parameters: Sequence[Item] = ()
+    calls: "Sequence[Call]" = ()
+    # The kind's defaults.
+    concurrency: int = CONCURRENCY
+    poll: float = POLL
+    # Whether its items count against `max_active_tasks`.
+    takes_a_slot: bool = True
+    # Whether its runs print into the log. Each item then has a task run of its own, however many there are.
+    relays_output: bool = False
+    # The flow as whose run the UI shows the task, and that run's parameters.
+    flow: str | None = None
+    shown: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False, kw_only=True)
+class Call(ABC):
+    """A plan with the values for one run of it."""
+
+    plan: Plan
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    # The name of its flow run, and the time that it stands for.
+    title: str = ""
+    time: datetime | None = None
+
+    @abstractmethod
+    def work(self, task: Task, scope: Scope) -> Work:
+        """List the task's items and fill in its options. It may read files, and asks no service."""
+
+    def run_fields(self) -> Mapping[str, Any]:
+        """What expressions read as `run`."""
+        return {}
+
+    def wait_for_past(self, task: Task) -> None:  # noqa: B027
+        """Return once the task has passed in the run before, or raise."""
+
+    def explain(self, task: Task, error: str) -> str:
+        """A task's error in the terms of its YAML file."""
+        return error
+
+
+class Past(Enum):
+    """Where earlier attempts of the run have left a unit."""
+
+    NEW = auto()
+    UNFINISHED = auto()
+    RUNNING = auto()
+    # It is no longer listed, and its remote run is still going.
+    REMOVED = auto()
+    KEPT = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """One item of one task."""
+
+    task: "TaskRun"
+    # Its place among the task's items in this attempt of the run. Nothing that is stored goes by it.
+    position: int
+    key: str
+    item: Item
+    past: Past = Past.NEW
+    record: UnitRecord | None = None
+    # The attempts that have failed in this process, whatever made them fail.
+    failures: int = 0
+    run: Run | None = None
+    # Its outputs, and where they are stored.
+    result: dict[str, Any] | None = None
+    stored: Record | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.item.values) if self.past != Past.REMOVED else f"{self.item.place} (removed)"
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.run and self.run.succeeded)
+
+    def take_retry(self) -> bool:
+        """Count a failure, and return whether another attempt may follow it."""
+        self.failures += 1
+        return self.failures <= self.task.spec.policy.retries and not self.task.stop.is_set()
+
+
+class TaskRun:
+    def __init__(self, pipeline: "PipelineRun", spec: Task, round: Callable[[str], Round]) -> None:
+        self.pipeline, self.spec, self.stop = pipeline, spec, Stop(pipeline.stop)
+        # Its path without its round, and the name that users know it by.
+        self.name, self.title = f"{pipeline.path}/{spec.name}", f"{pipeline.prefix}{spec.name}"
+        self.needs = [pipeline.tasks[name] for name in spec.depends_on]
+        self.round = round(self.name)
+        # The round as an earlier attempt left it. Its success no longer counts once the task runs anew.
+        self.before, self.had_succeeded = self.round, self.round.has_succeeded
+        self.fields_read = pipeline.plan.fields_read.get(spec.name, set()) | pipeline.fields_read
+        self.work = Work(items=(), keys=(), inputs=())
+        self.units: list[Unit] = []
+        self.removed: list[Unit] = []
+        self.end, self.ended = End(), Event()
+        # Why it was skipped or runs anew, and what has changed in what it keeps.
+        self.reason = ""
+        self.changed = ""
+        self.ran_before_an_edit = 0
+        # Whether it has been taken up in this process, whether that began its round, and whether a unit was tried.
+        self.has_begun = self.is_first_go = self.has_worked = False
+        # In a preview, its items or its outputs depend on work that has not been done.
+        self.is_undecided = False
+        # When it, or a task that it only passes on, last did new work.
+        self.worked = self.round.worked
+
+    @property
+    def path(self) -> str:
+        return f"{self.name}#{self.round.number}" if self.round.number else self.name
+
+    @property
+    def has_items(self) -> bool:
+        return self.spec.for_each is not None
+
+    def with_callers(self) -> Iterator["TaskRun"]:
+        task: TaskRun | None = self
+        while task:
+            yield task
+            task = task.pipeline.caller.task if task.pipeline.caller else None
+
+
+class PipelineRun:
+    """`caller` is the unit of another pipeline's task that this one is the work of."""
+
+    def __init__(
+        self, call: Call, path: str, stop: Stop, round: Callable[[str], Round], caller: Unit | None = None
+    ) -> None:
+        self.call, self.plan, self.path, self.stop, self.caller = call, call.plan, path, stop, caller
+        self.prefix: str = f"{caller.task.title}/" if caller else ""
+        self.fields_read: set[str] = caller.task.fields_read & {"output"} if caller else set()
+        self.limits: list[Slots] = list(caller.task.pipeline.limits) if caller else []
+        if self.plan.max_active_tasks:
+            self.limits.append(Slots(self.plan.max_active_tasks))
+        self.tasks: dict[str, TaskRun] = {}
+        for spec in self.plan.tasks:
+            self.tasks[spec.name] = TaskRun(self, spec, round)
+        self.is_first_go = all(task.round.began is None for task in self.tasks.values())
+
+    @property
+    def has_passed(self) -> bool:
+        return all(task.end.passed for task in self.tasks.values())

@@ -1,0 +1,66 @@
+"""One run of a YAML pipeline as the engine sees it: its plan, its parameters and its time."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slotwise.engine.plan import Task
+from slotwise.engine.units import Call, Work
+from slotwise.pipelines.language.filling import Filling, items_of
+from slotwise.pipelines.language.kinds import TASK_KEYS, kind_named
+from slotwise.pipelines.schedule.past import PreviousRuns
+from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.values.references import Scope
+
+
+@dataclass(eq=False, kw_only=True)
+class PipelineCall(Call):
+    # The YAML file's folder, and whether that is a worker's copy, which the user has never seen.
+    folder: Path
+    is_deployed: bool
+    timetable: Timetable
+    defaults: Mapping[str, Any]
+    time: datetime
+    # Whether the run stands for a time of its own, and not for now.
+    is_dated: bool
+    run_id: str
+    # The pipelines that this one and its callers have read, which they read only once.
+    loaded: dict[object, Any] = field(default_factory=dict)
+
+    def work(self, task: Task, scope: Scope) -> Work:
+        filling = Filling(task, self, *items_of(task.for_each, scope, self.folder))
+        return kind_named(str(task.kind)).work(filling)
+
+    def run_fields(self) -> Mapping[str, Any]:
+        return self._run_fields
+
+    def wait_for_past(self, task: Task) -> None:
+        self._previous_runs.wait_for(task.name)
+
+    def explain(self, task: Task, error: str) -> str:
+        """A service's errors speak of its command's flags, which in YAML are keys of the task."""
+        folder = "." if self.is_deployed else os.path.relpath(self.folder)
+        if not folder.startswith("..") and self.folder != Path(os.sep):
+            error = error.replace(f"{self.folder}{os.sep}", "" if folder == "." else folder + os.sep)
+        keys = {*TASK_KEYS, *kind_named(task.kind).model_fields} if task.kind and task.definition else set()
+        for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]*)", error):
+            if (key := flag.replace("-", "_")) in keys:
+                return f"{error}\n  In YAML, slotwise's --{flag} is the task's key `{key}`."
+        return error
+
+    @cached_property
+    def _run_fields(self) -> dict[str, Any]:
+        timetable, found = self.timetable, {"time": self.time, "date": self.time.date(), "id": self.run_id}
+        if timetable.cron:
+            ticks = {"previous": timetable.before(self.time), "next": timetable.after(self.time)}
+            found |= {name: tick.astimezone(timetable.zone) for name, tick in ticks.items()}
+        return found
+
+    @cached_property
+    def _previous_runs(self) -> PreviousRuns:
+        return PreviousRuns(self.plan.name, self.parameters, self.defaults, self.time, self.is_dated)

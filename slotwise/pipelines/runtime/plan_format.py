@@ -1,0 +1,49 @@
+"""Reading a plan as generated modules and deployments hold it. docs/reference.md describes that format."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from slotwise.common.digest import digest
+from slotwise.common.errors import SlotwiseError
+from slotwise.engine.plan import Plan, Policy, Task
+from slotwise.pipelines.build.plan import VERSION
+from slotwise.pipelines.language.kinds import kind_named
+from slotwise.pipelines.schedule.settings import Settings
+
+PlanData = Mapping[str, Any]
+
+
+def upgraded(data: PlanData) -> PlanData:
+    """The plan in the newest version. Each later version adds its step here."""
+    if data["version"] > VERSION:
+        raise SlotwiseError(
+            f"The pipeline {data['name']} was built by a newer slotwise: its plan has version {data['version']}, "
+            f"and the slotwise here reads up to version {VERSION}.",
+            "Upgrade slotwise on this worker.",
+        )
+    return data
+
+
+def settings_in(data: PlanData) -> Settings:
+    return Settings(**{each.name: data[each.name] for each in fields(Settings) if each.name in data})
+
+
+def plan_in(data: PlanData, folder: Path) -> Plan:
+    """`folder` is that of the YAML file. The files that say what each task does are read from there."""
+    own = {name: data[name] for name in ("name", "max_active_tasks", "alerts", "variables") if name in data}
+    tasks = [_task(task, folder) for task in data["tasks"]]
+    return Plan(**own, tasks=tasks, source=str(folder / data.get("source", "")))
+
+
+def _task(data: PlanData, folder: Path) -> Task:
+    definition = None
+    # A file or a plug-in that is missing fails its task when that runs, and no other.
+    with suppress(OSError, SlotwiseError):
+        what = (
+            kind_named(data["kind"]).definition(data.get("options", {}), folder) if "kind" in data else None
+        )
+        definition = digest(data.get("kind"), what, data.get("expect"))
+    return Task(**{**data, "policy": Policy(**data.get("policy", {})), "definition": definition})

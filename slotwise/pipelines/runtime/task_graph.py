@@ -1,0 +1,157 @@
+"""What a generated module calls. Users commit and deploy those, so TaskGraph may grow but never change."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+from prefect import Flow, State
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext
+from prefect.flows import load_flow_from_entrypoint
+
+from slotwise.common.digest import digest
+from slotwise.common.errors import SlotwiseError
+from slotwise.common.stop import stopping
+from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
+from slotwise.compat.parameters import allow_any_parameter_name
+from slotwise.engine.executor import Executor
+from slotwise.engine.fan_out import FanOutRun
+from slotwise.engine.identity import Names
+from slotwise.engine.managed import ManagedRun, managing
+from slotwise.engine.plan import Plan
+from slotwise.engine.preview import preview
+from slotwise.engine.results import Run, RunsFailed, pipeline_failure
+from slotwise.engine.similar_runs import is_dated
+from slotwise.engine.units import PipelineRun
+from slotwise.pipelines.runtime.alerts import AlertingViews
+from slotwise.pipelines.runtime.call import PipelineCall
+from slotwise.pipelines.runtime.pinning import pinned_entrypoint
+from slotwise.pipelines.runtime.plan_format import PlanData, plan_in, settings_in, upgraded
+from slotwise.pipelines.schedule import admission
+from slotwise.pipelines.schedule.dated_runs import defaults_of, run_name, time_of
+from slotwise.pipelines.schedule.settings import Settings
+from slotwise.server.lineage import current_flow_run
+from slotwise.state.history import History
+from slotwise.state.ledger import outputs
+from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.task_records import End
+
+
+class TaskGraph:
+    """A pipeline's plan, and the folder of the YAML file that it was made from."""
+
+    def __init__(self, plan: PlanData, folder: Path) -> None:
+        self.data, self.folder = plan, Path(os.path.normpath(folder.absolute()))
+        allow_any_parameter_name()
+
+    @staticmethod
+    def of(flow: Flow[..., Any]) -> "TaskGraph":
+        """The one in the module of a generated flow."""
+        names = inspect.unwrap(flow.fn).__globals__
+        if not (graph := next((each for each in names.values() if isinstance(each, TaskGraph)), None)):
+            raise SlotwiseError(f"The module of {flow.name} holds no plan.", "Check the platform's template.")
+        return graph
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_in(upgraded(self.data), self.folder)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_in(upgraded(self.data))
+
+    def call_for(
+        self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any]
+    ) -> PipelineCall:
+        timetable = self.settings.timetable
+        return PipelineCall(
+            plan=self.plan,
+            folder=self.folder,
+            is_deployed=is_started_by_a_worker(flow_run.id),
+            timetable=timetable,
+            parameters=parameters,
+            defaults=defaults_of(flow),
+            time=time_of(flow_run).replace(microsecond=0).astimezone(timetable.zone),
+            is_dated=is_dated(flow_run),
+            run_id=str(flow_run.id),
+        )
+
+    def run(self, parameters: Mapping[str, Any]) -> list[Run] | State[Any]:
+        """Run each task as its rules say, inside the pipeline's flow. Returns the outcomes, or raises them."""
+        flow_run, context, name = current_flow_run(), FlowRunContext.get(), self.data["name"]
+        assert context and context.flow
+        self._label(context.flow, flow_run, parameters)
+        if not is_started_by_a_worker(flow_run.id):
+            with managing() as managed:
+                return self._run(context.flow, managed, parameters)
+        with get_client(sync_client=True) as client:
+            is_new = self.settings.schedule and not Log(flow_run.id).exists
+            if is_new and (state := admission.admit(client, self.settings, name, flow_run)):
+                return state
+            try:
+                with managing() as managed:
+                    if not (entrypoint := pinned_entrypoint(client, managed, self.folder)):
+                        return self._run(context.flow, managed, parameters)
+                    flow: Flow[..., Any] = load_flow_from_entrypoint(entrypoint, use_placeholder_flow=False)
+                    values = {**defaults_of(flow), **flow_run.parameters, **parameters}
+                    return TaskGraph.of(flow)._run(
+                        flow, managed, {name: values[name] for name in defaults_of(flow)}
+                    )
+            finally:
+                if self.settings.catchup and flow_run.deployment_id:
+                    with suppress(httpx.HTTPError):
+                        admission.catch_up(client, self.settings, name, flow_run.deployment_id, flow_run.id)
+
+    def _run(self, flow: Flow[..., Any], managed: ManagedRun, parameters: Mapping[str, Any]) -> list[Run]:
+        owner, (flow_run, *callers) = managed.owner, managed.lineage
+        call = self.call_for(flow, flow_run, parameters)
+        with stopping() as stop, Names(managed.lineage) as names:
+            # A pipeline that someone's own flow calls shares that flow's ledger with its other calls.
+            path = "@".join(
+                [self.plan.name, *(names.number("pipelines", [digest(parameters)]) if callers else [])]
+            )
+            load = partial(outputs.load, owner.root.id, stop=stop)
+            history = History(owner.contents, lambda record: owner.writer.submit([record]), load)
+            views = AlertingViews(flow_run, history)
+            if history.is_continued and not callers:
+                for line in preview(call, path, History(owner.contents, lambda _: None, load)).lines():
+                    views.root.info("%s", line)
+            ended = Executor(managed, history, views, partial(FanOutRun.of_task, owner)).execute(
+                call, path, stop
+            )
+        outcomes = [
+            Run(task.end.state, duration=task.end.seconds, error=task.end.error, item={"task": name})
+            for name, task in ended.tasks.items()
+        ]
+        if ended.has_passed:
+            return outcomes
+        failure = RunsFailed(_failure(ended, history, stop.reason))
+        failure.runs = outcomes
+        raise failure
+
+    def _label(self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any]) -> None:
+        """Give the run its tags, and its name unless someone has chosen one."""
+        changes: dict[str, Any] = {}
+        if has_generated_name(flow_run):
+            when = (self.settings.timetable, time_of(flow_run), is_dated(flow_run))
+            flow_run.name = changes["name"] = run_name(flow.name, parameters, defaults_of(flow), *when)
+        if not set(self.settings.tags) <= set(flow_run.tags):
+            changes["tags"] = sorted({*flow_run.tags, *self.settings.tags})
+        if changes:
+            with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+                client.update_flow_run(flow_run.id, **changes)
+
+
+def _failure(ended: PipelineRun, history: History, stop_reason: str) -> str:
+    tasks = ended.tasks.values()
+    text = pipeline_failure(ended.plan.name, {task.spec.name: task.end for task in tasks}, stop_reason)
+    asked = (
+        task for task in tasks if task.title in history.request.again and task.end == End() and task.reason
+    )
+    return "\n".join([text, *(f"{task.title} was asked to run, but {task.reason}." for task in asked)])
