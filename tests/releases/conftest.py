@@ -1,15 +1,14 @@
 import shutil
-from pathlib import Path
 
 import httpx
 import pytest
 from filelock import FileLock
 
-from tests.releases.restore import V1, Restorer
+from tests.releases.restore import Restorer
 from tests.support.adf import Factory
 from tests.support.processes import wait_until
 
-WORK = Path("/tmp/slotwise-v1")
+pytest.register_assert_rewrite("tests.releases.every_release")
 
 
 class RetryWhenBusy(httpx.HTTPTransport):
@@ -23,31 +22,42 @@ class RetryWhenBusy(httpx.HTTPTransport):
         return wait_until(answer, "the Prefect server")
 
 
+def pytest_generate_tests(metafunc):
+    if "public_name" in metafunc.fixturenames:
+        metafunc.parametrize("public_name", metafunc.module.RELEASE.stored("names")["arguments"])
+
+
 @pytest.fixture
-def project(slotwise, monkeypatch):
+def release(request):
+    return request.module.RELEASE
+
+
+@pytest.fixture
+def project(slotwise, release, monkeypatch):
     """The stored project, at the path that its ledgers know. Tests on one machine take turns with it."""
-    if WORK.resolve() != WORK:
-        pytest.skip(f"the stored ledgers name {WORK}, which is a link here")
-    with FileLock(f"{WORK}.lock"):
-        shutil.rmtree(WORK, ignore_errors=True)
-        shutil.copytree(V1 / "project", WORK)
-        monkeypatch.chdir(WORK)
-        yield WORK
-        shutil.rmtree(WORK)
+    work = release.work
+    if work.resolve() != work:
+        pytest.skip(f"the stored ledgers name {work}, which is a link here")
+    with FileLock(f"{work}.lock"):
+        shutil.rmtree(work, ignore_errors=True)
+        shutil.copytree(release.folder / "project", work)
+        monkeypatch.chdir(work)
+        yield work
+        shutil.rmtree(work)
 
 
 @pytest.fixture
-def restore(server, project):
+def restore(server, release, project):
     with httpx.Client(base_url=server, timeout=60, transport=RetryWhenBusy()) as api:
-        restorer = Restorer(api)
+        restorer = Restorer(api, release)
         yield restorer
         restorer.remove_all()
 
 
 @pytest.fixture
-def factory(project, monkeypatch):
+def factory(release, project, monkeypatch):
     with Factory() as factory:
-        factory.save_block("v1-factory")
+        factory.save_block(f"{release.name}-factory")
         for name, value in {**factory.env, "SLOTWISE_LISTING_LAG": "1"}.items():
             monkeypatch.setenv(name, value)
         yield factory
