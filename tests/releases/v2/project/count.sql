@@ -1,0 +1,1 @@
+SELECT count(*) AS months FROM stock_data;

@@ -1,0 +1,4 @@
+name: v2-greeting
+parameters: {name: nobody}
+tasks:
+  - {name: greet, python: {function: "steps.py:note", param: {name: "${{ parameters.name }}"}}}

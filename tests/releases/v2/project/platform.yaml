@@ -1,0 +1,2 @@
+work_pool: v2-pool
+vars: {factory: v2-factory}

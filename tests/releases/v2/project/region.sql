@@ -1,0 +1,3 @@
+INSERT INTO events VALUES ('first', :name);
+SELECT count(*) FROM read_csv('gate-' || :name || '.csv');
+INSERT INTO events VALUES ('second', :name);
