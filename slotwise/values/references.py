@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.values.codec import as_text
+from slotwise.values.codec import as_text, is_null
+from slotwise.values.nulls import null_error
 
 # The field under which a list of plain values holds each, so that `${{ item }}` is `${{ item.item }}`.
 BARE = "item"
@@ -86,14 +87,23 @@ class Scope:
             return [self.fill(inner, item, keep_types) for inner in value]
         if keep_types and (expression := sole_expression(value)) is not None:
             is_text = not self.has_typed_items and item_field(expression) in (item or {})
-            return as_text(self.evaluate(expression, item)) if is_text else self.evaluate(expression, item)
+            found = self.evaluate(expression, item)
+            return as_text(found) if is_text and not is_null(found) else found
 
         def replace(match: re.Match[str]) -> str:
             if match[1] or match[2] is None:
                 return match[0][len(match[1]) :]
-            return as_text(self.evaluate(match[2].strip(), item))
+            return as_text(self._not_null(match[2].strip(), item))
 
         return _EXPRESSION.sub(replace, value) if isinstance(value, str) else value
+
+    def fill_parameters(self, parameters: Mapping[str, Any], item: Mapping[str, Any] | None = None) -> Any:
+        """Fill in the parameters of a service that has no null. Their values keep their types."""
+        filled = self.fill(parameters, item, keep_types=True)
+        for name, value in parameters.items():
+            if is_null(filled[name]) and (expression := sole_expression(value)) is not None:
+                self._not_null(expression, item)
+        return filled
 
     def evaluate(self, expression: str, item: Mapping[str, Any] | None = None) -> Any:
         is_whole_item = self.has_typed_items and expression == "item"
@@ -122,6 +132,14 @@ class Scope:
             return truth(value)
         except SlotwiseError as error:
             raise self.failure(expression, error.message, error.remedy) from None
+
+    def _not_null(self, expression: str, item: Mapping[str, Any] | None) -> Any:
+        if is_null(value := self.evaluate(expression, item)):
+            name = item_field(expression)
+            is_odd_header = name in (item or {}) and not is_simple(expression)
+            error = null_error(f"item[{name!r}]" if is_odd_header else expression)
+            raise self.failure(expression, error.message, error.remedy)
+        return value
 
     def failure(self, expression: str, cause: str, remedy: str = "") -> SlotwiseError:
         place = f"{self.places[expression]}: " if expression in self.places else ""

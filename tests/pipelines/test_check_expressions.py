@@ -35,7 +35,7 @@ def when(expression):
         (when("run.previous"), "needs a schedule"),
         (when("output"), "nothing is known as 'output' here"),
         (when("1 +"), "not a valid expression"),
-        (when("run.date | shfit('1d')"), "no filter or test named 'shfit'"),
+        (when("run.date | shfit('1d')"), "no filter named 'shfit'"),
         (f"when: 1 > 0, {SQL}", "must be one expression"),
         (f"for_each: [a], {when('item')}", "selectattr"),
         (f"run_on: failure, {SQL}", "depends on no task"),

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.language.document import Document, Map, Place, at, is_null, scalars
+from slotwise.pipelines.language.document import Document, Map, Place, Seq, at, is_null, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.kinds import kinds
+from slotwise.pipelines.language.parameters import type_named
 from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.pipelines.language.validation import spelt
-from slotwise.values.references import BARE, expressions, item_field, paths
+from slotwise.values.items import load_items
+from slotwise.values.nulls import null_error
+from slotwise.values.references import BARE, expressions, is_simple, item_field, paths, sole_expression
 
 RUN_FIELDS = ("date", "time", "previous", "next", "id")
 TASK_FIELDS = ("output", "activities", "activity_runs", "state", "error")
@@ -32,6 +38,10 @@ def expression_problems(document: Document, tasks: list[Entry], platform: Platfo
                     yield task.problem(place, f"{spelt(place)} cannot hold ${{{{ {expression} }}}}", remedy)
                 elif fault := known.fault(expression, task, place):
                     yield task.problem(place, *fault)
+                elif known.is_null(expression) and not (sole_expression(text) and _keeps_types(place)):
+                    yield task.problem(
+                        place, f"${{{{ {expression} }}}} is null", null_error(expression).remedy
+                    )
     for place, text in scalars(at(document.root, "notify", "message"), "notify", "message"):
         faults = filter(None, (known.fault(expression, None, place) for expression in expressions(text)))
         yield from (document.problem(place, *fault) for fault in faults)
@@ -43,6 +53,10 @@ class _Names:
         self._parameters = declared if isinstance(declared, Map) else {}
         self._tasks, self._variables = tasks, platform.vars
         self._has_schedule = not is_null(at(document.root, "schedule"))
+
+    def is_null(self, expression: str) -> bool:
+        root, _, name = expression.partition(".")
+        return root == "vars" and self._variables.get(name, "") is None
 
     def fault(self, expression: str, task: Entry | None, place: Place) -> Fault | None:
         field = item_field(expression) if task and not task.has_computed_items else None
@@ -57,9 +71,35 @@ class _Names:
                 return _item_fault(task, place, field)
             return (
                 f"${{{{ {expression[:200]} }}}} is not a valid expression: {error.message.rstrip('.')}",
-                KEEP_AS_TEXT,
+                error.remedy or KEEP_AS_TEXT,
             )
-        return next(filter(None, (self._path_fault(task, place, *path) for path in found)), None)
+        faults = filter(None, (self._path_fault(task, place, *path) for path in found))
+        return next(faults, None) or self._text_fault(expression, task)
+
+    def _text_fault(self, expression: str, task: Entry | None) -> Fault | None:
+        if is_simple(expression):
+            return None
+        from slotwise.values.expressions import check_use_of_text
+
+        try:
+            check_use_of_text(expression, partial(self._texts_at, task))
+        except SlotwiseError as error:
+            return f"${{{{ {expression[:200]} }}}}: {error.message.rstrip('.')}", error.remedy
+        return None
+
+    def _texts_at(self, task: Entry | None, path: tuple[str, ...]) -> list[str] | None:
+        """The values of a path that is sure to hold text, as far as they are known."""
+        if path[0] == "parameters" and len(path) == 2:
+            default = self._parameters.get(path[1])
+            if isinstance(default, Map):
+                if not (is_null(kind := default.get("type")) or type_named(kind) == "string"):
+                    return None
+                default = default.get("default")
+            return [] if is_null(default) else [default] if isinstance(default, str) else None
+        if path[0] == "item" and task and len(path) <= 2:
+            values = [item.get(path[1] if path[1:] else BARE) for item in _listed_items(task)]
+            return values if values and all(isinstance(each, str) for each in values) else None
+        return None
 
     def _path_fault(
         self, task: Entry | None, place: Place, root: str, name: str = "", *rest: str
@@ -89,6 +129,21 @@ class _Names:
         return f"nothing is known as {root!r} here", f"{suggest(root, NAMES)} {KEEP_AS_TEXT}"
 
 
+def _keeps_types(place: Place) -> bool:
+    return place[0] in ("when", "expect") or tuple(place[1:2]) in (("param",), ("pod",))
+
+
+def _listed_items(task: Entry) -> list[Any]:
+    """The items that the YAML, or a file beside it, lists."""
+    _, items = task.items()
+    if isinstance(items, Seq):
+        return [each if isinstance(each, Map) else {BARE: each} for each in items]
+    with suppress(SlotwiseError):
+        if isinstance(items, str) and (file := task.bundled_file(items)):
+            return [item.values for item in load_items(file)]
+    return []
+
+
 def _is_expression(text: str) -> bool:
     try:
         return all(path[0] in NAMES for path in paths(text))
@@ -106,12 +161,7 @@ def _item_fault(task: Entry | None, place: Place, field: str | None) -> Fault | 
         remedy = "To leave items out, use the filter selectattr in for_each." if place[0] == "when" else ""
         return f"{spelt(place)} is the same for all items", remedy or "Use the item under `param`."
     fields = task.item_fields
-    if (
-        field
-        and isinstance(fields, list)
-        and field not in fields
-        and not (fields == [BARE] and hasattr("", field))
-    ):
+    if field and isinstance(fields, list) and field not in fields:
         remedy = "Write ${{ item }} for a plain value." if fields == [BARE] else suggest(field, fields)
         return f"not every item has a field {field!r}", remedy
     return None

@@ -1,6 +1,5 @@
 """A pipeline's parameters: their types, choices and defaults."""
 
-import json
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +9,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, TypeAdapter, model_val
 from slotwise.common.errors import UsageError
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.problems import Invalid, suggest
-from slotwise.values.codec import as_text, plain
+from slotwise.values.codec import as_text, from_json, is_null, plain
 
 # For each type: what checks a value, its annotation in generated code, and how to write one.
 TYPES: dict[str, tuple[Any, str, str]] = {
@@ -30,12 +29,16 @@ _OTHER_NAMES = {"str": "string", "text": "string", "int": "integer", "float": "n
 _OTHER_NAMES |= {"array": "list", "dict": "object"}
 
 
+def type_named(name: object) -> str:
+    return _OTHER_NAMES.get(str(name).lower(), str(name).lower())
+
+
 class Parameter(v.Model):
     default: v.Value = Field(default=None, description="With none, every run must give a value.")
     description: v.Text | None = None
     type: Annotated[
         Literal["string", "integer", "number", "boolean", "date", "list", "object"],
-        BeforeValidator(lambda name: _OTHER_NAMES.get(str(name).lower(), str(name).lower())),
+        BeforeValidator(type_named),
     ] = "string"
     choices: Annotated[list[v.Text], Field(min_length=1)] | None = Field(
         default=None, description="The only values that it may have."
@@ -55,6 +58,10 @@ class Parameter(v.Model):
 
     def parse(self, given: Any) -> Any:
         """A value as it was typed, in the parameter's type."""
+        if is_null(given):
+            raise Invalid(
+                "it is null", "Give its expression a fallback, as in ${{ item.NAME | default('VALUE') }}."
+            )
         value = self._typed(given)
         if self.choices and value not in map(self._typed, self.choices):
             raise Invalid(
@@ -73,7 +80,7 @@ class Parameter(v.Model):
         try:
             if kind in (list, dict):
                 return TypeAdapter(kind).validate_python(
-                    json.loads(given) if isinstance(given, str) else plain(given)
+                    plain(from_json(given) if isinstance(given, str) else given)
                 )
             return as_text(given) if kind is str else TypeAdapter(kind).validate_python(as_text(given))
         except (ValueError, TypeError, RecursionError):

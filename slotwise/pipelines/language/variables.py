@@ -19,6 +19,8 @@ def put_in_variables(document: Document, variables: Mapping[str, Any]) -> None:
             for step, inner_line in node.lines.items():
                 node[step] = visit(node[step], (*place, step), inner_line)  # type: ignore[index]
         elif isinstance(node, Scalar) and (names := _VARIABLE.findall(node)) and variables.keys() >= {*names}:
+            if any(variables[name] is None for name in names) and not _may_be_left_out(node, place):
+                return node
             if _VARIABLE.fullmatch(node):
                 return _node(variables[names[0]], line)
             return Scalar(_VARIABLE.sub(lambda found: _escaped(variables[found[1]]), node))
@@ -36,6 +38,11 @@ def _is_left_to_the_run(place: Place) -> bool:
     if kind and place[3:]:
         return place[3] == "param" or not kind.takes_expression(place[3:])
     return place[2] in ("when", "expect")
+
+
+def _may_be_left_out(text: str, place: Place) -> bool:
+    """A null leaves out a key that has nothing else. Anywhere else it would become text, which the checks report."""
+    return bool(_VARIABLE.fullmatch(text)) and isinstance(place[-1], str) and place[-2:-1] != ("env",)
 
 
 def _node(value: Any, line: int) -> Any:

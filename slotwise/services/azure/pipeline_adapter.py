@@ -30,6 +30,7 @@ from slotwise.service import (
 )
 from slotwise.services.azure.outputs import errors_of, output_of
 from slotwise.values.codec import plain
+from slotwise.values.nulls import refuse_nulls
 
 MARKER = "slotwise_key"
 ACTIVE = ["Queued", "InProgress", "Canceling"]
@@ -99,6 +100,7 @@ class PipelineAdapter(Adapter):
             )
 
     def prepare(self, parameters: Parameters) -> Parameters:
+        refuse_nulls(parameters)
         # An empty value cannot be a number or a list, so the pipeline's default is used for it.
         given = {
             name: plain(value)

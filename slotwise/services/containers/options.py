@@ -15,7 +15,7 @@ from slotwise.service import Service
 from slotwise.services.containers.entrypoint import TOKEN, USER
 from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
-from slotwise.services.containers.policy import check_image, check_pod, check_shell_text
+from slotwise.services.containers.policy import check_image, check_pod, check_shell_text, check_variables
 from slotwise.services.containers.values import Image, Inside, Label, Repository, Resources, Secret, Variable
 
 POD_DEFAULTS = (
@@ -65,6 +65,7 @@ class Container(Kind):
         yield from check_image(task, kind, platform)
         yield from check_pod(task, kind, platform)
         yield from check_shell_text(task, kind)
+        yield from check_variables(task, kind)
 
     def _call(
         self, local_flow: str, options: dict[str, Any], shared: dict[str, Any], platform: ContainerPlatform

@@ -1,13 +1,14 @@
-"""Holding a container task to the platform's policy, and keeping data out of its shell commands."""
+"""Holding a container task to the platform's policy, and keeping data from choosing what it runs."""
 
 import re
 from collections.abc import Iterator
 
-from slotwise.pipelines.language.document import Seq, at, scalars
+from slotwise.pipelines.language.document import Map, Seq, at, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.problems import Problem
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
-from slotwise.values.references import expressions, is_simple, item_field
+from slotwise.services.containers.program import CHOOSES_CODE, is_reserved
+from slotwise.values.references import expressions, is_simple, item_field, references
 
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 _SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
@@ -58,12 +59,48 @@ def check_shell_text(task: Entry, kind: str) -> Iterator[Problem]:
     flag = next((i for i, (_, word) in enumerate(words) if i > shell and _SCRIPT.fullmatch(word)), len(words))
     for place, script in words[flag + 1 : flag + 2]:
         for expression in expressions(script):
-            is_data = task.has_computed_items if item_field(expression) else not is_simple(expression)
-            if is_data:
+            if _is_data(expression, task):
                 remedy = 'Set it as a variable under `env`, and write "$NAME" in the script.'
                 yield task.problem(
                     place, f"${{{{ {expression} }}}} would become part of a shell script", remedy
                 )
+
+
+def check_variables(task: Entry, kind: str) -> Iterator[Problem]:
+    for place, text in scalars(at(task.node, kind, "env"), kind, "env"):
+        if CHOOSES_CODE.fullmatch(name := str(place[-1])) and any(
+            _is_data(e, task) for e in expressions(text)
+        ):
+            what = f"a run's data cannot set {name}, which chooses the code that runs"
+            yield task.problem(
+                place, what, "Write the value out, or take it from a parameter or from `vars`."
+            )
+    # A name that is written here and that no expression reads can only have been meant as a variable.
+    where, items = task.items()
+    fields = task.item_fields if isinstance(items, Seq) else None
+    for name in _reserved_and_unread("item", fields, task.node):
+        yield task.problem(where, *_not_a_variable(f"item.{name}"))
+    declared = at(task.document.root, "parameters")
+    for name in _reserved_and_unread("parameters", declared, task.document.root):
+        yield task.document.problem(["parameters", name], *_not_a_variable(f"parameters.{name}"))
+
+
+def _reserved_and_unread(root: str, names: object, within: object) -> list[str]:
+    reserved = list(filter(is_reserved, names)) if isinstance(names, list | Map) else []
+    read = {"".join(path[1:2]).casefold() for path in references(reserved and within) if path[0] == root}
+    return [name for name in reserved if name.casefold() not in read]
+
+
+def _not_a_variable(path: str) -> tuple[str, str]:
+    name = path.partition(".")[2]
+    return (
+        f"{path} does not become a variable, because {name} changes how a program is run",
+        f"Rename it, or hand it over under `env`, as NAME: ${{{{ {path} }}}}",
+    )
+
+
+def _is_data(expression: str, task: Entry) -> bool:
+    return task.has_computed_items if item_field(expression) else not is_simple(expression)
 
 
 def _is_allowed(image: str, platform: ContainerPlatform) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.registry import is_secret_reference
-from slotwise.values.codec import as_text, from_json
+from slotwise.values.codec import as_text, from_json, is_null
 from slotwise.values.references import Scope
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -20,6 +20,28 @@ GIT_LOGIN = re.compile(r"https?://[^/]*@|\w+://[^/:]*:[^/]*@", re.I)
 NO_LOGIN = "Remove everything from // to @, and name a secret in git_token."
 # The variable that names the file to which a program may write its output, as JSON.
 OUTPUT = "SLOTWISE_OUTPUT"
+# The variables that choose the code which a process, a shell or a common runtime loads.
+CHOOSES_CODE = re.compile(
+    r"PATH|BASH_ENV|ZDOTDIR|CLASSPATH|(LD|DYLD)_\w+|GCONV_PATH|PYTHON(PATH|HOME|STARTUP|USERBASE)"
+    r"|NODE_(PATH|OPTIONS)|PERL5?(LIB|OPT)|RUBY(LIB|OPT)|(JAVA_TOOL|JDK_JAVA|_JAVA)_OPTIONS"
+)
+# The other variables that the system, runtimes, package managers and clients read for themselves.
+_SETTING = re.compile(
+    # The system and its shells.
+    r"HOME|SHELL|USER|LOGNAME|HOSTNAME|(OLD)?PWD|IFS|ENV|CDPATH|PS[0-4]|PROMPT_COMMAND|SHELLOPTS|BASH\w*|GLOBIGNORE"
+    r"|POSIXLY_CORRECT|TERM|TERMINFO|EDITOR|VISUAL|PAGER|TMP|TEMP|TMPDIR|TZ|TZDIR|LANG|LANGUAGE|LOCPATH|NLSPATH"
+    r"|HOSTALIASES|LOCALDOMAIN|RES_OPTIONS|(LC|XDG|GLIBC|MALLOC)_\w+"
+    # Runtimes, and the tools that fetch and install code.
+    r"|PYTHON\w+|__PYVENV_LAUNCHER__|VIRTUAL_ENV|PERL5\w+|GEM_PATH|LUA_(C?PATH|INIT)\w*|PHPRC|PHP_INI_SCAN_DIR"
+    r"|R_(LIBS|PROFILE|ENVIRON)\w*|GO(PATH|ROOT|FLAGS|PROXY|DEBUG|MAXPROCS)|CC|CXX|(C|CXX|CPP|LD|MAKE)FLAGS"
+    r"|(GIT|SSH|PIP|UV|CONDA|DOTNET|CORECLR|PYSPARK|CUDA|NVIDIA|OMP|(?i:npm_config))_\w+|\w+_(OPTS|NUM_THREADS)"
+    r"|(JAVA|JRE|SPARK|HADOOP|ORACLE|GEM|CARGO|CURL|R)_HOME|(SPARK|HADOOP)_CONF_DIR"
+    # Where connections go, whom they trust, and as whom they sign in.
+    r"|(?i:(https?|ftp|all|no)_proxy)|\w+_CA_(BUNDLE|CERTS)|SSL_CERT_\w+|SSLKEYLOGFILE|NODE_TLS_\w+|OPENSSL_\w+|NETRC"
+    r"|KRB5\w+|KUBECONFIG|ODBC\w*INI|TNS_ADMIN|PG(HOST|HOSTADDR|PORT|USER|PASS|SERVICE|SSL|OPTIONS|DATABASE)\w*"
+    r"|(AWS|CLOUDSDK|DATABRICKS|DOCKER|KUBERNETES|PREFECT|SLOTWISE)_\w+|GOOGLE_APPLICATION_CREDENTIALS"
+    r"|AZURE_(CLIENT|TENANT|AUTHORITY|FEDERATED|CONFIG)_\w+|(IDENTITY|MSI)_(ENDPOINT|HEADER|SECRET)"
+)
 
 Args = Annotated[
     list[str] | None,
@@ -37,6 +59,11 @@ Checkout = Annotated[
 
 def names_a_secret(text: str) -> bool:
     return bool(SECRET.fullmatch(text)) or is_secret_reference(text)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the variable changes how a program is run, so that only a task's own `env` may set it."""
+    return bool(CHOOSES_CODE.fullmatch(name) or _SETTING.fullmatch(name))
 
 
 def read_output(data: bytes | str) -> Any:
@@ -75,7 +102,12 @@ class Program:
         args = [*options, "--", *self.args] if options else self.args
         scope = scope or Scope({"parameters": shared})
         run = scope.fill({"command": self.command, "args": args, "env": self.env}, parameters)
-        given = {name: as_text(value) for name, value in parameters.items() if VARIABLE.fullmatch(name)}
+        # A variable that is not set is the environment's own null.
+        given = {
+            name: as_text(value)
+            for name, value in parameters.items()
+            if VARIABLE.fullmatch(name) and not is_reserved(name) and not is_null(value)
+        }
         run["env"] = {
             name: text for name, text in {**given, **run["env"]}.items() if name not in self.secrets
         }

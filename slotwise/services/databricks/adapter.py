@@ -35,6 +35,7 @@ from slotwise.services.databricks.client import Workspace
 from slotwise.services.databricks.sign_in import load_credentials
 from slotwise.services.databricks.submit_spec import Spec, load_spec, with_parameters
 from slotwise.values.codec import plain
+from slotwise.values.nulls import refuse_nulls
 
 # One-off runs can only be listed for the whole workspace, 25 to a page. Runs past this are read one by one.
 MOST_LISTED = 250
@@ -113,6 +114,7 @@ class DatabricksAdapter(Adapter):
             )
 
     def prepare(self, parameters: Parameters) -> Parameters:
+        refuse_nulls(parameters)
         values = plain(parameters).items()
         texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values}
         if self._job is None:

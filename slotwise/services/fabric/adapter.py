@@ -25,6 +25,7 @@ from slotwise.services.azure.outputs import errors_of, output_of
 from slotwise.services.azure.pipeline_adapter import HISTORY, SKEW, query_pages
 from slotwise.services.fabric.client import JOB_TYPES, Json, WorkspaceClient
 from slotwise.values.codec import as_text, plain
+from slotwise.values.nulls import refuse_nulls
 
 ENDS = {
     "Completed": Phase.SUCCEEDED,
@@ -67,6 +68,7 @@ class FabricAdapter(Adapter):
         self.address = {**self.address, "item": self._item["id"]}
 
     def prepare(self, parameters: Parameters) -> Parameters:
+        refuse_nulls(parameters)
         return dict(plain(parameters))
 
     def start(self, attempt: Attempt) -> str:
