@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal, InvalidOperation
 from difflib import get_close_matches
-from functools import cache, cmp_to_key, partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -44,10 +44,10 @@ from slotwise.values.expressions.operands import (
 from slotwise.values.expressions.operators import (
     COMPARISONS,
     calculate,
-    comparable,
     equal,
     hashable,
-    order,
+    of_one_kind,
+    sort_keys,
     spelt_truth,
     truth,
 )
@@ -60,6 +60,7 @@ _YES_OR_NO = dict.fromkeys(["yes", "y", "on", "t", "1"], True) | dict.fromkeys(
     ["no", "n", "off", "f", "0"], False
 )
 _PRINTF = re.compile(r"%(?:\((\w+)\))?([-+ 0#]*+)(\d*+)(\.\d++)?(.?)", re.S)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT")
 _ROUNDINGS = {"common": ROUND_HALF_EVEN, "ceil": ROUND_CEILING, "floor": ROUND_FLOOR}
 
 
@@ -294,66 +295,56 @@ def _selected(wanted: bool, value: Any, attribute: Any, test: tuple[Any, ...]) -
     return [each for each in sequence(value) if passes(_at(each, attribute), *test[1:]) == wanted]
 
 
-def _key(case_sensitive: Any, attribute: Any) -> Function:
+def _keys(found: list[Any], case_sensitive: Any, attribute: Any) -> list[Any]:
     """What entries are ordered or matched by. As in jinja2, that ignores the case of letters unless told not to."""
-    keeps_case = truth(case_sensitive)
-
-    def key(entry: Any) -> Any:
-        found = present(_at(entry, attribute))
-        # The T and the Z of a timestamp must stay capitals.
-        is_word = isinstance(found, str) and not re.match(r"\d{4}-\d\d-\d\dT", found)
-        return found.lower() if is_word and not keeps_case else found
-
-    return key
+    keys = [present(_at(each, attribute)) for each in found]
+    if truth(case_sensitive):
+        return keys
+    # The T and the Z of a timestamp must stay capitals.
+    return [key.lower() if isinstance(key, str) and not _TIME.match(key) else key for key in keys]
 
 
 def _sort(value: Any, reverse: Any = False, case_sensitive: Any = False, attribute: Any = None) -> list[Any]:
-    keys = [
-        _key(case_sensitive, a) for a in (attribute.split(",") if isinstance(attribute, str) else [attribute])
-    ]
-    ordered = cmp_to_key(order)
-    return sorted(
-        entries(value), key=lambda each: ordered([key(each) for key in keys]), reverse=truth(reverse)
-    )
+    found, attributes = entries(value), attribute.split(",") if isinstance(attribute, str) else [attribute]
+    budget().spend(len(found) * len(attributes) * STEP)
+    keys = list(zip(*(sort_keys(_keys(found, case_sensitive, each)) for each in attributes), strict=True))
+    return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=truth(reverse))]
 
 
 def _extreme(choose: Function) -> Function:
     def extreme(value: Any, case_sensitive: Any = False, attribute: Any = None) -> Any:
-        key, ordered = _key(case_sensitive, attribute), cmp_to_key(order)
-        return choose(
-            entries(value), key=lambda each: ordered(key(each)), default=Absent("the list is empty")
+        keys = sort_keys(_keys(found := entries(value), case_sensitive, attribute))
+        return (
+            found[choose(range(len(found)), key=keys.__getitem__)] if found else Absent("the list is empty")
         )
 
     return extreme
 
 
-def _alike(value: Any, key: Function) -> list[list[Any]]:
+def _alike(value: Any, case_sensitive: Any, attribute: Any) -> list[list[Any]]:
     """The entries in groups whose keys are equal, in the order of each group's first entry."""
-    keyed = [(key(each), each) for each in entries(value)]
-    # Text takes the kind of what it is compared with, so any other key is the better model.
-    known = [found for found, _ in keyed if not is_null(found)]
-    model = next((found for found in known if not isinstance(found, str)), "")
+    found = entries(value)
     groups: dict[Any, list[Any]] = {}
     nested: list[Any] = []
-    for found, each in keyed:
-        found = None if is_null(found) else comparable(found, model)[0]
-        if isinstance(found, list | tuple | Mapping):
-            position = next((i for i, seen in enumerate(nested) if equal(seen, found)), len(nested))
-            nested[position : position + 1] = [found]
-            found = position
-        groups.setdefault(hashable(found), []).append(each)
+    for key, each in zip(of_one_kind(_keys(found, case_sensitive, attribute)), found, strict=True):
+        if isinstance(key, list | tuple | Mapping):
+            # These cannot be hashed, so each is known by its position among those seen so far.
+            position = next((i for i, seen in enumerate(nested) if equal(seen, key)), len(nested))
+            nested[position : position + 1] = [key]
+            key = position
+        groups.setdefault(hashable(key), []).append(each)
     return list(groups.values())
 
 
 def _unique(value: Any, case_sensitive: Any = False, attribute: Any = None) -> list[Any]:
-    return [group[0] for group in _alike(value, _key(case_sensitive, attribute))]
+    return [group[0] for group in _alike(value, case_sensitive, attribute)]
 
 
 def _groupby(value: Any, attribute: Any, *, case_sensitive: Any = False) -> list[Any]:
-    groups = _alike(value, _key(case_sensitive, not_null(attribute)))
-    return _sort(
-        [Group(_at(group[0], attribute), group) for group in groups], False, case_sensitive, "grouper"
-    )
+    groups = [
+        Group(_at(some[0], attribute), some) for some in _alike(value, case_sensitive, not_null(attribute))
+    ]
+    return _sort(groups, case_sensitive=case_sensitive, attribute="grouper")
 
 
 def _batch(value: Any, linecount: Any) -> list[Any]:
@@ -461,21 +452,21 @@ TESTS: dict[str, Function] = {
 TESTS |= COMPARISONS | {name: COMPARISONS[sign] for name, sign in _OTHER_NAMES.items()}
 
 METHODS: dict[str, Function] = {
+    "startswith": lambda value, start: _only(str, value).startswith(_texts(start)),
+    "endswith": lambda value, end: _only(str, value).endswith(_texts(end)),
+    "removeprefix": lambda value, start: _only(str, value).removeprefix(_word(start)),
+    "removesuffix": lambda value, end: _only(str, value).removesuffix(_word(end)),
+    "title": lambda value: _only(str, value).title(),
+    "join": lambda value, parts: _join(parts, _only(str, value)),
+    "replace": _replace_in,
+    "zfill": _zfill,
     "strip": _stripper(str.strip),
     "lstrip": _stripper(str.lstrip),
     "rstrip": _stripper(str.rstrip),
     "split": _splitter(str.split),
     "rsplit": _splitter(str.rsplit),
-    "startswith": lambda value, start: _only(str, value).startswith(_texts(start)),
-    "endswith": lambda value, end: _only(str, value).endswith(_texts(end)),
-    "removeprefix": lambda value, start: _only(str, value).removeprefix(_word(start)),
-    "removesuffix": lambda value, end: _only(str, value).removesuffix(_word(end)),
-    "replace": _replace_in,
-    "zfill": _zfill,
-    "title": lambda value: _only(str, value).title(),
-    "join": lambda value, parts: _join(parts, _only(str, value)),
     "date": FILTERS["to_date"],
-    "isoformat": lambda value: _only(date | time, value).isoformat(),
+    "isoformat": lambda value: _only((date, time), value).isoformat(),
     "weekday": lambda value: _moment(value).weekday(),
     "isoweekday": lambda value: _moment(value).isoweekday(),
     "timestamp": lambda value: dates.epoch(_moment(value)) + _moment(value).microsecond / 1e6,

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal, localcontext
 from fractions import Fraction
+from functools import cmp_to_key
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -87,6 +89,30 @@ def order(left: Any, right: Any) -> int:
                 "Write dates as 2026-01-31.",
             )
     return int(left > right) - int(left < right)
+
+
+def sort_keys(values: list[Any]) -> list[Any]:
+    """A key for each value, which Python orders as `order` would, and far more quickly."""
+    values = of_one_kind(list(map(not_null, values)))
+    if any(isinstance(each, list | tuple | Mapping) for each in values[:1]):
+        return list(map(cmp_to_key(order), values))
+    if not (values and isinstance(values[0], str)):
+        return list(map(hashable, values))
+    if all(map(_TIMESTAMP.fullmatch, values)):
+        return sort_keys(list(map(dates.as_moment, values)))
+    for looks_like in (_NUMBER.fullmatch, _DAY_OR_MONTH_FIRST.match):
+        for pair in pairwise(filter(looks_like, values)):
+            order(*pair)
+    return values
+
+
+def of_one_kind(values: list[Any]) -> list[Any]:
+    """The values as they are compared with each other, with None for each null."""
+    # Text takes the kind of what it is compared with, so any other value is the better model.
+    model = next((each for each in values if not (isinstance(each, str) or is_null(each))), "")
+    # Of one type, only times can differ in kind, by having a zone or none.
+    alike = None if isinstance(model, datetime | time) else type(model)
+    return [None if is_null(v) else v if type(v) is alike else comparable(v, model)[0] for v in values]
 
 
 def comparable(left: Any, right: Any) -> tuple[Any, Any]:
