@@ -20,7 +20,7 @@ from slotwise.service import Adapter
 from slotwise.services.containers.entrypoint import TOKEN, USER
 from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
-from slotwise.services.containers.policy import check_image, check_pod, check_shell_text
+from slotwise.services.containers.policy import check_image, check_pod, check_shell_text, check_variables
 from slotwise.services.containers.program import Program
 from slotwise.services.containers.values import Image, Inside, Label, Repository, Resources, Secret, Variable
 from slotwise.values.items import Item
@@ -75,6 +75,7 @@ class Container(Kind):
         yield from check_image(task, kind, platform)
         yield from check_pod(task, kind, platform)
         yield from check_shell_text(task, kind)
+        yield from check_variables(task, kind)
 
     @classmethod
     def definition(cls, options: Mapping[str, Any], folder: Path) -> object:
