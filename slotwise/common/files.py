@@ -1,12 +1,25 @@
 """Reading a user's text file, and writing a file so that nobody sees half of it."""
 
+import codecs
 import io
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from slotwise.common.errors import SlotwiseError
+import webencodings
+
+from slotwise.common.errors import SlotwiseError, UsageError
+
+UTF_8 = "utf-8"
+
+
+class BadFile(Exception):
+    """A fault in a file's content, to which the reader adds the file's name."""
+
+    def __init__(self, cause: str, remedy: str = "", line: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.line = cause, remedy, line
 
 
 class FileError(SlotwiseError):
@@ -23,20 +36,64 @@ def file_error(path: Path, line: int | None, cause: str, remedy: str = "") -> Fi
     return error
 
 
-def read_text(path: Path, most_bytes: int, newline: str | None = None) -> str:
-    """The file as UTF-8 text, with its line ends as `open` treats them. Raises FileError."""
+def check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"--encoding {name!r} is not a text encoding.", "Give a name such as utf-8, cp1252 or utf-16-le."
+        ) from None
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """The text, in the encoding that its byte order mark names, or else in `encoding`. Raises BadFile.
+
+    None stands for UTF-8 in a kind of file for which the user can name no other encoding.
+    """
+    name, remedy = encoding or UTF_8, "Save it as UTF-8."
+    if encoding:
+        check_encoding(encoding)
+        remedy = (
+            "Name its encoding, as in --encoding cp1252 or a task's `encoding: cp1252`, or save it as UTF-8."
+        )
+    try:
+        text: str = webencodings.decode(data, webencodings.Encoding(name, codecs.lookup(name)), "strict")[0]
+    except UnicodeDecodeError as error:
+        # Python calls every code page "charmap".
+        used = name if error.encoding == "charmap" else error.encoding
+        before = error.object[: error.start].decode(used, "replace")
+        raise BadFile(f"the text is not {used.upper()}", remedy, _last_line(before)) from None
+    if (zero := text.find("\0")) >= 0:
+        cause = f"the text is not {name.upper()}, or is damaged: it holds a zero byte"
+        raise BadFile(cause, remedy.replace("cp1252", "utf-16-le"), _last_line(text[:zero]))
+    return text
+
+
+def _last_line(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+
+
+@contextmanager
+def reading(path: Path, most_bytes: int) -> Iterator[bytes]:
+    """Yield the file's bytes. Raises FileError, also in place of a BadFile from the block."""
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
-        if len(data) > most_bytes:
-            raise file_error(path, None, f"the file is larger than the limit of {most_bytes / 2**20:g} MiB")
-        return io.StringIO(data.decode("utf-8-sig"), newline).read()
     except OSError as error:
         remedy = "Check the path. A deployment needs an absolute one, on the worker."
         raise file_error(path, None, str(error.strerror), remedy) from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise file_error(path, line, "the text is not UTF-8", "Save the file as UTF-8.") from None
+    if len(data) > most_bytes:
+        raise file_error(path, None, f"the file is larger than the limit of {most_bytes / 2**20:g} MiB")
+    try:
+        yield data
+    except BadFile as fault:
+        raise file_error(path, fault.line, fault.cause, fault.remedy) from None
+
+
+def read_text(path: Path, most_bytes: int, encoding: str | None = None, newline: str | None = None) -> str:
+    """The file as `decode` reads it, with its line ends as `open` treats them. Raises FileError."""
+    with reading(path, most_bytes) as data:
+        return io.StringIO(decode(data, encoding), newline).read()
 
 
 @contextmanager

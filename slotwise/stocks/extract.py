@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.files import BadFile, decode
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stopped, raise_if_stopped
 from slotwise.common.text import count
@@ -19,9 +20,7 @@ from slotwise.stocks.prices import ReadOptions, read_prices
 from slotwise.stocks.sources import PriceFile, PriceSource
 
 _ROWS_HELD_AT_ONCE = 100_000
-_OWN_HEADER = re.compile(
-    rb'(\xef\xbb\xbf)?"?ticker\W+month\W+date\W+open\W+volume(\W+first_date\W+last_date)?"?[\r\n]', re.I
-)
+_OWN_HEADER = re.compile(r'"?ticker\W+month\W+date\W+open\W+volume(\W+first_date\W+last_date)?"?[\r\n]', re.I)
 
 
 @dataclass
@@ -98,7 +97,7 @@ def _tables(source: PriceSource, options: ReadOptions, found: Extracted) -> Iter
         where = source.store.where(file.name)
         try:
             data = source.store.read(file.name)
-            if source.kind == "folder" and _OWN_HEADER.match(data):
+            if source.kind == "folder" and _is_own_output(data, options.encoding):
                 found.warn(f"{where}: passed over, as it has the header of slotwise's own monthly highs")
                 continue
             prices = read_prices(data, where, file.label, options)
@@ -114,6 +113,13 @@ def _tables(source: PriceSource, options: ReadOptions, found: Extracted) -> Iter
             _count_skipped(table, where, file, found)
         if table["open"].null_count < len(table):
             yield where, table
+
+
+def _is_own_output(data: bytes, encoding: str) -> bool:
+    try:
+        return bool(_OWN_HEADER.match(decode(data, encoding)))
+    except BadFile:
+        return False
 
 
 def _names_ticker(error: SlotwiseError, file: PriceFile) -> bool:

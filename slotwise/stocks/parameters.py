@@ -58,7 +58,7 @@ DateOrder = Annotated[
 Decimal = Annotated[
     Literal[".", ","] | None, Field(description="The decimal mark, where a file's numbers fit both.")
 ]
-Encoding = Annotated[str, Field(description="The text encoding of the price files.")]
+Encoding = Annotated[str, Field(description="The encoding of the price files that have no byte order mark.")]
 Format = Annotated[
     Literal["table", "csv", "json"] | None,
     Field(description="Print the loaded rows on standard output in this form. None prints nothing."),

@@ -198,7 +198,7 @@ def test_a_secret_typed_in_the_file_is_refused_and_not_repeated(check, text):
         (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 100}]", "4,000,000 characters"),
         ("a: &a [*a]", "alias of nothing"),
         (EXAMPLE + "".join(f"  - {{name: t{n}, stocks: }}\n" for n in range(500)), "more than 500 tasks"),
-        (EXAMPLE.encode("utf-16"), "not UTF-8"),
+        (EXAMPLE.encode("utf-16-le"), "not UTF-8"),
     ],
     ids=["size", "nesting", "nested-aliases", "aliases", "aliased-text", "self-alias", "tasks", "encoding"],
 )

@@ -1,10 +1,11 @@
 import csv
 import io
 import json
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import duckdb
+import openpyxl
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -52,7 +53,7 @@ def test_a_file_as_people_save_it_gives_the_same_items(tmp_path, text):
         ('a,b\n1,"2\n3,4\n', ":2: this is not valid CSV"),
         ("table name\norders\nlines\n", ":2: either this line or one above it"),
         ("a\nb\ncaf\xe9\n".encode("latin-1"), ":3: the text is not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), ":1: the text is not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), ":1: the text is not UTF-8"),
         ('[\n{"a": 1},\n"orders"\n]', ":3: an item must be an object"),
         ('[{"a": 1}\n{"a": 2}]', ":2: this is not valid JSON"),
         ('[{"a": 1}', ":1: this is not valid JSON"),
@@ -218,3 +219,66 @@ def test_digests_are_those_of_release_81c8a4b():
     items = [{"table": "línea", "n": 1.5}, {1: date(2026, 1, 31), 2: {"b", "a"}}, (Decimal("1.10"), None)]
 
     assert [digest(item) for item in items] == ["9a61e2f3156f2f91", "dafceb5a3b49fffb", "3c076ccf80b06c9a"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ['schema,table\r\ndbo,orders\r\n007,"línea, 2"\r\n', json.dumps(TABLES)])
+def test_a_byte_order_mark_names_the_encoding(tmp_path, text, encoding):
+    assert read(tmp_path, f"\ufeff{text}".encode(encoding)) == TABLES
+
+
+def test_another_encoding_is_named_by_the_option_that_the_error_gives(tmp_path):
+    with pytest.raises(SlotwiseError, match="--encoding cp1252"):
+        read(tmp_path, "city\nZürich €\n".encode("cp1252"))
+
+    assert load_items(tmp_path / "items.csv", "cp1252")[0].values == {"city": "Zürich €"}
+
+
+def workbook(*sheets, merge=None):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        if merge:
+            sheet.merge_cells(merge)
+    book.save(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("margin", [[], [None]])
+def test_a_workbook_gives_its_rows_below_any_title(tmp_path, margin):
+    rows = [["schema", "table"], ["dbo", "orders"], [], ["007", "línea, 2"]]
+
+    assert read(tmp_path, workbook([["Tables to load"], [], *(margin + row for row in rows)])) == TABLES
+    assert load_items(tmp_path / "items.csv")[1].place.endswith(":6")
+
+
+def test_a_workbooks_cells_are_text(tmp_path):
+    cells = [5, 0.1 + 0.2, 1e-7, True, date(2026, 1, 31), datetime(2026, 1, 31, 6, 30), None, "a;b"]
+    texts = ["5", "0.3", "0.0000001", "TRUE", "2026-01-31", "2026-01-31 06:30:00", "", "a;b"]
+
+    assert read(tmp_path, workbook([list("abcdefgh"), cells])) == [dict(zip("abcdefgh", texts, strict=True))]
+
+
+def test_a_cell_that_is_merged_over_rows_gives_its_value_to_each(tmp_path):
+    rows = [[], [None, "schema", "table"], [None, "dbo", "a"], [None, None, "b"], [None, None, "c"]]
+
+    assert [item["schema"] for item in read(tmp_path, workbook(rows, merge="B3:B4"))] == ["dbo", "dbo", ""]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (workbook([["a"], [1]], [["a"], [2]]), "several sheets"),
+        (workbook([["a", "b"], [1, "#N/A"]]), "the cell B2 holds an error"),
+        (workbook([["a", "b"], [1, "=A2+1"]]), "the cell B2 holds an error, or a formula"),
+        (workbook([[None, "a", "b"], [1, 2, 3]]), ":2: a value has no name"),
+        (workbook([["a"], [1]])[:-9], "damaged"),
+        (workbook(), "no visible sheet with anything"),
+    ],
+    ids=["sheets", "error", "formula", "unnamed", "cut", "empty"],
+)
+def test_a_workbook_that_leaves_its_items_open_is_refused(tmp_path, data, cause):
+    with pytest.raises(SlotwiseError, match=cause):
+        read(tmp_path, data, "items.xlsx")

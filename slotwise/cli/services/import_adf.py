@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.files import UTF_8, check_encoding
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import count, printable
 
@@ -24,6 +25,7 @@ def import_adf(
     factory: str | None = None,
     publish: bool = False,
     force: bool = False,
+    encoding: str = UTF_8,
     format: Format = "table",
 ) -> None:
     """Move the ForEach loops of Data Factory, Synapse or Fabric pipelines to slotwise.
@@ -42,15 +44,18 @@ def import_adf(
         Create the new pipelines in the live factory.
     force
         Overwrite files that have been edited since the last import.
+    encoding
+        The encoding of the source's files that have no byte order mark.
     format
         How to print the row of each loop.
     """
     from slotwise.importers.adf.sources import read
 
+    check_encoding(encoding)
     if not source.startswith(LIVE) or Path(source).exists():
         if publish:
             raise UsageError("--publish needs a live factory.", f"Give {LIVE}NAME as the source.")
-        found = read(Path(source), output)
+        found = read(Path(source), output, encoding)
         _import(found, output, factory or "prod", force, format)
     else:
         from slotwise.blocks import DataFactory

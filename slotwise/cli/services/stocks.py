@@ -47,7 +47,7 @@ def stocks(
         column: The header of date, open, volume or ticker, as open=HEADER. Can be repeated.
         date_order: Day or month first, where a file's dates fit both.
         decimal: The decimal mark, where a file's numbers fit both.
-        encoding: The text encoding of the price files.
+        encoding: The encoding of the price files that have no byte order mark.
         format: How the loaded rows are printed.
         notify: A notification block, as TYPE/NAME, that is told when the run fails.
     """

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.files import file_error
+from slotwise.common.files import UTF_8, file_error, read_text
 from slotwise.importers.adf.arm import Template
 from slotwise.importers.adf.definition import (
     Definition,
@@ -50,7 +50,7 @@ class Found:
         return self.pipelines
 
 
-def read(source: Path, but: Path) -> Found:
+def read(source: Path, but: Path, encoding: str = UTF_8) -> Found:
     """`but` is the folder of the output, which may lie inside the source."""
     if not source.exists():
         raise SlotwiseError(
@@ -67,8 +67,8 @@ def read(source: Path, but: Path) -> Found:
     for file in files:
         shown = file.relative_to(source).as_posix() if source.is_dir() else file.name
         try:
-            own, content = Found(), read_json(file)
-            _read_file(file, shown, content, own)
+            own, content = Found(), read_json(file, encoding)
+            _read_file(file, shown, content, own, encoding)
             if not (
                 source.is_dir() or own.pipelines or (isinstance(content, dict) and "resources" in content)
             ):
@@ -90,27 +90,20 @@ def checked(definition: Definition) -> Definition:
     return definition
 
 
-def read_json(file: Path) -> Any:
+def read_json(file: Path, encoding: str | None = None) -> Any:
     try:
-        if file.stat().st_size > MOST_BYTES:
-            raise file_error(file, None, f"the file is larger than the limit of {MOST_BYTES // 2**20} MiB")
-        # Given bytes, the library also reads the UTF-16 that PowerShell writes.
-        return json.loads(file.read_bytes(), strict=False)
+        return json.loads(read_text(file, MOST_BYTES, encoding), strict=False)
     except json.JSONDecodeError as error:
         raise file_error(
             file, error.lineno, f"this is not valid JSON: {error.msg}", "Export it again."
         ) from None
-    except UnicodeDecodeError:
-        raise file_error(file, None, "the text is not UTF-8", "Save the file as UTF-8.") from None
     except RecursionError:
         raise file_error(file, None, "the JSON is nested too deeply") from None
-    except OSError as error:
-        raise file_error(file, None, str(error.strerror)) from None
 
 
-def _read_file(file: Path, shown: str, content: Any, found: Found) -> None:
+def _read_file(file: Path, shown: str, content: Any, found: Found, encoding: str) -> None:
     if isinstance(content, dict) and "resources" in content and "properties" not in content:
-        return _read_template(Template(content, _parameter_file(file)), shown, found)
+        return _read_template(Template(content, _parameter_file(file, encoding)), shown, found)
     # The Azure CLI prints a list, with each pipeline's properties beside its name.
     listed = content.get("value", [content]) if isinstance(content, dict) else content
     for entry in (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ():
@@ -184,12 +177,12 @@ def _as_parameter(variable: str, found: Reference) -> str | None:
     return f"pipeline().parameters[{quoted(variable)}]" if is_that else None
 
 
-def _parameter_file(template: Path) -> dict[str, Any]:
+def _parameter_file(template: Path, encoding: str) -> dict[str, Any]:
     """The values in the file of parameters that an export puts beside its template."""
     name = re.sub(r"(?i)^(arm_?)template(forfactory|forworkspace)?\.json$", "", template.name)
     beside: Sequence[Path] = [] if name else sorted(template.parent.glob("*[pP]arameters*.json"))
     with suppress(SlotwiseError, *WRONG_SHAPE):
-        values = read_json(beside[0])["parameters"].items()
+        values = read_json(beside[0], encoding)["parameters"].items()
         return {
             each: (lambda spec=spec: spec["value"])
             for each, spec in values

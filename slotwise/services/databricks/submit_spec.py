@@ -13,7 +13,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.files import file_error, read_text
+from slotwise.common.files import UTF_8, file_error, read_text
 from slotwise.services.databricks.parameters import (
     BY_NAME,
     REFERENCE,
@@ -29,10 +29,10 @@ BODY = "The spec is the body of the Jobs API's runs/submit."
 Spec = Mapping[str, Any]
 
 
-def load_spec(spec: Spec | str) -> Spec:
+def load_spec(spec: Spec | str, encoding: str = UTF_8) -> Spec:
     """The body to send, from a mapping or from the path of a JSON or YAML file."""
     path = Path(spec).expanduser() if isinstance(spec, str) else Path("submit")
-    text = read_text(path, MOST_BYTES) if isinstance(spec, str) else ""
+    text = read_text(path, MOST_BYTES, encoding) if isinstance(spec, str) else ""
     loaded = _parse(path, text) if isinstance(spec, str) else spec
     tasks = loaded.get("tasks") if isinstance(loaded, Mapping) else None
     if not (

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.files import UTF_8
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
@@ -99,14 +100,14 @@ class Engine(Adapter):
         self._secrets: set[str] = set()
 
     @contextmanager
-    def loaded(self, file: str | None, query: str | None = None) -> Iterator[Self]:
+    def loaded(self, file: str | None, query: str | None = None, encoding: str = UTF_8) -> Iterator[Self]:
         """Read the script that this engine is to run, and refuse it if it cannot work here."""
         if (file is None) == (query is None):
             raise UsageError("Give either a file of SQL or --query.")
         statements = (
             parse_script(str(query), "query", self.dialect)
             if file is None
-            else read_script(file, self.dialect)
+            else read_script(file, self.dialect, encoding)
         )
         self.check_statements(statements)
         self.steps = plan_steps(statements, self.rolls_back_ddl)

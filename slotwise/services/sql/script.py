@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.files import read_text
+from slotwise.common.files import UTF_8, read_text
 from slotwise.services.sql.binding import Marker, markers
 from slotwise.services.sql.dumps import take_rows_out
 from slotwise.services.sql.effects import QUERIES, Effect, Effects
@@ -94,12 +94,12 @@ def require_one_query(statements: Sequence[Statement]) -> Statement:
     return statements[0]
 
 
-def read_script(file: str, dialect: str) -> list[Statement]:
-    return parse_script(script_text(file), script_name(file), dialect)
+def read_script(file: str, dialect: str, encoding: str = UTF_8) -> list[Statement]:
+    return parse_script(script_text(file, encoding), script_name(file), dialect)
 
 
-def script_text(file: str) -> str:
-    text = read_text(Path(file).expanduser(), MOST_BYTES, newline="")
+def script_text(file: str, encoding: str = UTF_8) -> str:
+    text = read_text(Path(file).expanduser(), MOST_BYTES, encoding, newline="")
     # In a file whose own lines end with a line feed, a carriage return belongs to a value.
     return re.sub(r"\r\n?", "\n", text) if re.match(r"[^\n]*\r", text) else text
 
@@ -112,7 +112,7 @@ def script_name(file: str) -> str:
 def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
     try:
         if "\0" in text:
-            raise unreadable(text, text.index("\0"), "the text is not UTF-8.", "Save the file as UTF-8.")
+            raise unreadable(text, text.index("\0"), "the SQL holds a zero byte.")
         text, copied = take_rows_out(text) if dialect == "postgres" else (text, {})
         if len(text) - text.count("\n") > MOST_CHARACTERS_OF_SQL:
             raise SlotwiseError(

@@ -15,14 +15,6 @@ Row = tuple[int, list[str]]
 _PLAIN_LETTERS = str.maketrans("łøıđ", "loid")
 
 
-class BadFile(Exception):
-    """A fault in the file, to which the reader adds the file's name."""
-
-    def __init__(self, cause: str, remedy: str = "", line: int | None = None) -> None:
-        super().__init__(cause)
-        self.cause, self.remedy, self.line = cause, remedy, line
-
-
 @dataclass(frozen=True)
 class Column:
     """The cells of one or more columns, end to end. `lines` has the line of each row."""

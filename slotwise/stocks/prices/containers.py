@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 
-from slotwise.stocks.prices.cells import BadFile
+from slotwise.common.files import BadFile
 from slotwise.storage.base import MAX_BYTES
 
 _SUFFIX = re.compile(r"(\.(csv|tsv|txt|xlsx|xlsm|xls|ods|parquet)(\.gz)?|\.gz)$", re.IGNORECASE)

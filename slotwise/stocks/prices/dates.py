@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slotwise.stocks.prices.cells import BadFile, Column, fold_case
+from slotwise.common.files import BadFile
+from slotwise.stocks.prices.cells import Column, fold_case
 from slotwise.stocks.prices.words import DATE_FILLERS, MONTHS, WEEKDAYS
 
 NOT_A_DATE = "A date needs a year, a month and a day, as in 2024-01-31."

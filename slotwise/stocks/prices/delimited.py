@@ -1,6 +1,5 @@
 """Text whose fields are set apart by commas, semicolons, tabs or pipes."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,7 +10,8 @@ from itertools import chain
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from slotwise.stocks.prices.cells import BadFile, DataRows, Row
+from slotwise.common.files import BadFile, decode
+from slotwise.stocks.prices.cells import DataRows, Row
 
 SEPARATORS = ",;\t|"
 DOWNLOAD_AGAIN = "Check the address, and whether the site wants a login or key, then download it again."
@@ -87,7 +87,8 @@ class Delimited:
 
 def candidate_grids(data: bytes, encoding: str) -> list[Delimited]:
     """One grid for each separator that the text may use, the likeliest first."""
-    data = _as_utf8(data, encoding)
+    # Each of several files that were joined may have begun with a byte order mark.
+    data = decode(data, encoding).replace("\ufeff", "").encode(errors="replace")
     if not data or data.isspace():
         raise BadFile("the file is empty", "Download or save it again.")
     if page := error_page(data[:1000]):
@@ -101,20 +102,6 @@ def candidate_grids(data: bytes, encoding: str) -> list[Delimited]:
 def error_page(start: bytes) -> str | None:
     """Name the kind of page, if the text is a server's HTML, XML or JSON reply and not prices."""
     return "an HTML or XML page" if _MARKUP.match(start) else "JSON" if _JSON.match(start) else None
-
-
-def _as_utf8(data: bytes, encoding: str) -> bytes:
-    remedy = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-    cause = f"the text is not {encoding.upper()}"
-    try:
-        if encoding != "utf-8" or not data.isascii():
-            data = data.decode(encoding).encode().replace(codecs.BOM_UTF8, b"")  # Joined files have several.
-    except UnicodeError as error:
-        before = data[: getattr(error, "start", 0)].decode(encoding, "ignore")
-        raise BadFile(cause, remedy, _line_ends(before.encode(errors="ignore")) + 1) from None
-    if (zero := data.find(b"\0")) >= 0:
-        raise BadFile(f"{cause}, or is damaged: it holds a zero byte", remedy, _line_ends(data[:zero]) + 1)
-    return data
 
 
 def _line_ends(data: bytes) -> int:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from slotwise.stocks.prices.cells import BadFile, Grid, Row, quote_cell
+from slotwise.common.files import BadFile
+from slotwise.stocks.prices.cells import Grid, Row, quote_cell
 from slotwise.stocks.prices.columns import matching_columns, roles, words
 from slotwise.stocks.prices.dates import is_date
 from slotwise.stocks.prices.numbers import is_number

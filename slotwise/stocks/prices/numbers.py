@@ -8,7 +8,8 @@ from decimal import ROUND_HALF_UP, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slotwise.stocks.prices.cells import BadFile, Column, first_true, scalar
+from slotwise.common.files import BadFile
+from slotwise.stocks.prices.cells import Column, first_true, scalar
 from slotwise.stocks.prices.words import CURRENCIES, NO_VALUE
 
 _MARKS = {".": "point", ",": "comma"}

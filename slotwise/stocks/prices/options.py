@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from slotwise.common.errors import UsageError
+from slotwise.common.files import UTF_8, check_encoding
 
 ROLES = ("date", "open", "volume", "ticker")
 
@@ -16,7 +17,7 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
+    encoding: str = UTF_8
 
     def __post_init__(self) -> None:
         for role, header in self.columns.items():
@@ -31,10 +32,4 @@ class ReadOptions:
             raise UsageError(f"--date-order cannot be {self.date_order!r}", "Give dmy or mdy.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal cannot be {self.decimal!r}", "Give a point or a comma.")
-        try:
-            "a".encode(self.encoding)
-        except (LookupError, ValueError):
-            raise UsageError(
-                f"--encoding {self.encoding!r} is not a text encoding",
-                "Give a name such as utf-8, cp1252 or utf-16.",
-            ) from None
+        check_encoding(self.encoding)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.stocks.prices.cells import BadFile, Column, DataRows, Grid, scalar
+from slotwise.common.files import BadFile
+from slotwise.common.workbook import is_workbook
+from slotwise.stocks.prices.cells import Column, DataRows, Grid, scalar
 from slotwise.stocks.prices.columns import roles, scale, words
 from slotwise.stocks.prices.containers import decompress
 from slotwise.stocks.prices.dates import read_dates
@@ -17,6 +19,7 @@ from slotwise.stocks.prices.numbers import read_numbers
 from slotwise.stocks.prices.options import ReadOptions
 from slotwise.stocks.prices.rows import check_last_cell, read_row_by_row
 from slotwise.stocks.prices.tickers import read_tickers
+from slotwise.stocks.prices.workbook import sheets
 
 _CLOCK_WORDS = {"time", "zeit", "uhrzeit", "heure", "hora", "ora", "tijd", "tid", "aika"}
 
@@ -54,9 +57,7 @@ def _with_location(name: str, grid: Grid | None = None) -> Iterator[None]:
 
 
 def _grids(data: bytes, encoding: str) -> Sequence[Grid]:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from slotwise.stocks.prices.workbook import sheets
-
+    if is_workbook(data):
         return sheets(data)
     if data.startswith(b"PAR1"):
         from slotwise.stocks.prices.parquet import read_parquet

@@ -11,8 +11,9 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slotwise.common.files import BadFile
 from slotwise.common.text import count
-from slotwise.stocks.prices.cells import BadFile, DataRows, Grid, Row, quote_cell
+from slotwise.stocks.prices.cells import DataRows, Grid, Row, quote_cell
 from slotwise.stocks.prices.columns import roles, scale, words
 from slotwise.stocks.prices.dates import NOT_A_DATE, is_date, starts_like_date
 from slotwise.stocks.prices.delimited import DOWNLOAD_AGAIN, SEPARATORS, error_page

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slotwise.stocks.prices.cells import BadFile, Column, first_true, fold_case, quote_cell, scalar
+from slotwise.common.files import BadFile
+from slotwise.stocks.prices.cells import Column, first_true, fold_case, quote_cell, scalar
 
 
 def read_tickers(column: Column, label: str, warn: Callable[[str], None]) -> pa.Array:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -19,8 +19,16 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 def csv_table(text: str, path: Path) -> Table:
-    """The header is the first row that reads as parameter names. Rows above it are titles."""
     tops = {mark: list(islice(_rows(text, mark, path, strict=False), TOP_ROWS)) for mark in SEPARATORS}
+    mark, above, header = find_header(tops, path)
+    return Table(above, header, (row for row in _rows(text, mark, path) if row.line > header.line))
+
+
+def find_header(tops: Mapping[str, Sequence[Row]], path: Path) -> tuple[str, list[Row], Row]:
+    """The separator, the titles and the header, from the first rows as each separator splits them.
+
+    The header is the first row that reads as parameter names.
+    """
     for row in tops[","][:1]:
         if fault := client_lines.fault(row.text):
             raise file_error(path, row.line, fault, EXPORT)
@@ -41,7 +49,7 @@ def csv_table(text: str, path: Path) -> Table:
     if header.text in COMMAND_TAGS:
         cause = f"{header.text} may be the header, or psql's answer to a statement"
         raise file_error(path, header.line, cause, "Run psql with --quiet, or put the name in double quotes.")
-    return Table(above, header, (row for row in _rows(text, mark, path) if row.line > header.line))
+    return mark, above, header
 
 
 def _could_be_header(row: Row) -> bool:

@@ -118,7 +118,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ("SELECT 1;\nSELECT\n'open;\nSELECT 2", "postgres", "s.sql:3: a string"),
         ("SELECT 1;\nBEGIN\nSELECT 2;", "databricks", "s.sql:2: this block has no END"),
         ("-- nothing\n;", "duckdb", "s.sql:1: the file holds no statement"),
-        ("SELECT 1".encode("utf-16"), "duckdb", "s.sql:1: the text is not UTF-8"),
+        ("SELECT\n'é'".encode("cp1252"), "duckdb", "s.sql:2: the text is not UTF-8"),
         ("SELECT 1".encode("utf-16-le"), "duckdb", "s.sql:1: the text is not UTF-8"),
         ("SELECT 1;" * 100_001, "duckdb", "more than 100,000 statements"),
         ("SELECT 1;\nBEGIN;\nDELETE FROM t", "postgres", "s.sql:2: this transaction never ends"),

@@ -58,12 +58,18 @@ def test_a_clean_file_is_read_without_importing_pandas():
     assert run("python", "-c", script).stdout == "False\n"
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding_must_be_named(encoding):
     message = refusal(TEXT.encode(encoding))
     assert "line 1: the text is not UTF-8" in message
     assert "--encoding" in message
     assert rows(TEXT.encode(encoding), encoding=encoding) == ANSWER
+
+
+@pytest.mark.parametrize("named", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(encoding, named):
+    assert rows(f"\ufeff{TEXT}".encode(encoding), encoding=named) == ANSWER
 
 
 def test_gzip_is_read_to_its_last_member():
@@ -85,6 +91,7 @@ def test_a_container_cut_short_is_refused(kind):
 @pytest.mark.parametrize("kind", CONTAINERS)
 def test_the_size_limit_counts_what_is_decompressed(kind, monkeypatch):
     monkeypatch.setattr(containers, "MAX_BYTES", 50_000)
+    monkeypatch.setattr("slotwise.stocks.prices.workbook.MAX_BYTES", 50_000)
     data = CONTAINERS[kind](5000)
     assert len(data) < 50_000
     assert "larger than the limit" in refusal(data)
