@@ -9,7 +9,6 @@ from functools import cache
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
-from cronsim import CronSim, CronSimError
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -23,13 +22,13 @@ from pydantic import (
     model_validator,
 )
 
+from slotwise.compat.cron import wall_times
 from slotwise.engine.options import SHARED
 from slotwise.pipelines.language.document import Scalar, is_null
 from slotwise.pipelines.language.problems import Invalid, closest
 from slotwise.values.references import BARE, sole_expression
 
 CRON = 'Write five fields, minute hour day month weekday, in quotes: "0 2 * * *" is 02:00 every day.'
-CRON_WORDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 # The flow's own parameter, and those that Prefect takes out of a call.
 RESERVED = ("notify", "return_state", "wait_for", "self", "model_config")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -86,22 +85,20 @@ def _seconds(value: object) -> float:
 
 def _cron(text: str) -> str:
     text = " ".join(text.split())
-    if text in CRON_WORDS:
-        return text
-    fields = text.split()
+    fields, what = text.split(), f"{text[:80]!r} is not a valid cron string"
+    if re.search(r"\b[rh]\b", text, re.I):
+        raise Invalid(f"{what}: Prefect takes no random or hashed field", CRON)
     try:
-        if len(fields) != 5:
-            raise CronSimError(f"it has {len(fields)} fields")
-        if not text.isascii():
-            raise CronSimError("it has a character that is not ASCII")
-        # Prefect's scheduler reads these differently, or not at all.
-        if "W" in fields[2].upper() or re.search("L|#.*,|,.*#", fields[4].upper()):
-            raise CronSimError("W, a weekday's L and a list with # are not supported")
-        CronSim(text, datetime(2000, 1, 1))
-    except CronSimError as error:
-        raise Invalid(
-            f"{text[:80]!r} is not a valid cron string: {str(error).replace('Bad', 'bad')}", CRON
-        ) from None
+        next(wall_times(text, datetime(2000, 1, 1)))
+    except ValueError as error:
+        raise Invalid(f"{what}: {str(error)[:200].rstrip('.')}", CRON) from None
+    if fields[5:6] == ["*"]:
+        # Quartz, Spring and Azure Functions put the seconds first.
+        what = f"the cron string {text[:80]!r} ticks every second, because Prefect reads the seconds last"
+        raise Invalid(what, f"{CRON} If every second is meant, write 0-59.")
+    if fields[6:] not in ([], ["*"]):
+        what = f"the cron string {text[:80]!r} names years, so its first or last run has no neighbouring tick"
+        raise Invalid(what, "Leave the year out, and give the schedule a `start` and an `end`.")
     return text
 
 
