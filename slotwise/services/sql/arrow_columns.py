@@ -1,12 +1,11 @@
 """Looking inside Arrow columns, for the values that a conversion to Python would change."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-# DuckDB stores an infinite timestamp as this number, or as its negative. In nanoseconds it looks like a real date.
-_INFINITY = 2**63 - 1
 
 
 def leaf_types(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -16,20 +15,61 @@ def leaf_types(kind: pa.DataType) -> Iterator[pa.DataType]:
         yield from leaf_types(kind.field(place).type)
 
 
-def check_range(column: pa.Array) -> None:
-    """Raise ValueError for the time 24:00, which Python takes for midnight, and for an infinite timestamp."""
+def python_values(column: pa.Array) -> list[Any]:
+    """A date or time that Python cannot hold, such as an infinite one or 24:00, becomes text."""
+    try:
+        if not _has_false_twin(column):
+            return list(column.to_pylist(maps_as_pydicts="strict"))
+    except (OverflowError, ValueError):
+        pass
+    return list(map(_value, column))
+
+
+def _has_false_twin(column: pa.Array) -> bool:
+    """Python takes 24:00 for midnight, and an infinite timestamp in nanoseconds for a day in 2262."""
     kind = column.type
-    if pa.types.is_time(kind):
-        column.validate(full=True)
-    elif pa.types.is_timestamp(kind) and pc.max(pc.abs(column.view(pa.int64()))).as_py() == _INFINITY:
-        raise ValueError("a timestamp is infinite")
-    elif pa.types.is_map(kind):
-        check_range(column.values)
-    elif pa.types.is_struct(kind):
-        for field in column.flatten():
-            check_range(field)
-    elif kind.num_fields == 1:
-        check_range(column.flatten())
+    if pa.types.is_time64(kind) or pa.types.is_timestamp(kind):
+        return bool((pc.max(pc.abs(column.view(pa.int64()))).as_py() or 0) >= _end(kind))
+    if pa.types.is_map(kind):
+        return _has_false_twin(column.values)
+    if pa.types.is_struct(kind):
+        return any(map(_has_false_twin, column.flatten()))
+    return kind.num_fields == 1 and _has_false_twin(column.flatten())
+
+
+def _end(kind: pa.DataType) -> int:
+    """The number that stands for 24:00 in a time, and with which DuckDB stores infinity in a date or timestamp."""
+    if pa.types.is_time64(kind):
+        return 86_400 * (10**6 if kind.unit == "us" else 10**9)
+    return (1 << (int(kind.bit_width) - 1)) - 1
+
+
+def _value(scalar: pa.Scalar) -> Any:
+    kind = scalar.type
+    if not scalar.is_valid:
+        return None
+    if pa.types.is_map(kind):
+        return {_value(pair[0]): _value(pair[1]) for pair in scalar.values}
+    if pa.types.is_struct(kind):
+        return {name: _value(field) for name, field in scalar.items()}
+    if kind.num_fields == 1:
+        return list(map(_value, scalar.values))
+    if pa.types.is_time64(kind) and scalar.value == _end(kind):
+        return "24:00:00"
+    if pa.types.is_date32(kind) or pa.types.is_timestamp(kind):
+        return _moment(scalar)
+    return scalar.as_py()
+
+
+def _moment(scalar: pa.Scalar) -> Any:
+    if abs(scalar.value) == _end(scalar.type):
+        return "infinity" if scalar.value > 0 else "-infinity"
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        # ISO 8601 has a year 0, and negative years before it.
+        text = str(np.datetime64(scalar.value, getattr(scalar.type, "unit", "D"))).replace("T", " ")
+        return f"{text}+00:00" if getattr(scalar.type, "tz", None) else text
 
 
 def with_shortest_floats(column: pa.Array) -> pa.Array:

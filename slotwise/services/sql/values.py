@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.output import Format, json_text
-from slotwise.services.sql.arrow_columns import check_range, leaf_types, with_shortest_floats
+from slotwise.services.sql.arrow_columns import leaf_types, python_values, with_shortest_floats
 from slotwise.services.sql.spool import CHUNK_ROWS, Chunk
 
 Row = tuple[Any, ...]
@@ -97,11 +97,10 @@ def _columns(chunk: Chunk, for_display: bool = False) -> list[Sequence[Any]]:
 
 def _values(name: str, column: pa.Array) -> Sequence[Any]:
     try:
-        check_range(column)
-        return list(column.to_pylist(maps_as_pydicts="strict"))
+        return python_values(column)
     except _UNFIT as error:
         raise SlotwiseError(
-            f"The column {name} holds a value that cannot be shown, such as an infinite date: {error}.",
+            f"The column {name} holds a value that cannot be shown: {error}.",
             "Cast it to text in the query.",
         ) from None
 

@@ -133,20 +133,13 @@ def test_an_error_below_a_copy_names_its_own_line(pg):
 
 
 DUCKDB_TYPES = [row[:2] for row in duckdb.connect().sql("DESCRIBE FROM test_all_types()").fetchall()]
-# Python has no value for the extremes of these, so they are refused.
-OUT_OF_RANGE = {"date", "time", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_tz"}
-OUT_OF_RANGE |= {"date_array", "timestamp_array", "timestamptz_array"}
 
 
 @pytest.mark.parametrize(("name", "kind"), DUCKDB_TYPES, ids=[name for name, _ in DUCKDB_TYPES])
-def test_duckdb_reads_each_extreme_back_or_it_is_refused(name, kind):
+def test_duckdb_reads_each_extreme_back(name, kind):
     database = duckdb.connect()
     column = f'SELECT "{name}" FROM test_all_types()'
     chunks = _exact(database.sql(column)).to_arrow_table().to_batches()
-    if name in OUT_OF_RANGE:
-        with pytest.raises(values.SlotwiseError, match="cannot be shown"):
-            list(values.rows(chunks, "csv"))
-        return
 
     shown = [None if value is None else str(value) for (value,) in values.rows(chunks, "csv")]
 
@@ -165,8 +158,6 @@ def test_duckdb_reads_each_extreme_back_or_it_is_refused(name, kind):
 @pytest.mark.parametrize(
     ("value", "flags"),
     [
-        ("'infinity'::TIMESTAMP_NS", []),
-        ("[{'a': TIME '24:00:00'}]", []),
         ("INTERVAL 3000000 HOURS", []),
         ("170141183460469231731687303715884105727::HUGEINT", ["--output", "r.parquet"]),
     ],
@@ -175,6 +166,19 @@ def test_what_duckdb_cannot_hand_over_is_an_error(duck, value, flags):
     result = duck(f"SELECT {value} AS v", "--format", "json", *flags)
 
     assert result.returncode == 1 and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"]
+)
+def test_duckdbs_infinite_dates_survive(duck, kind):
+    query = f"SELECT v::{kind} AS v, [{{'a': v::{kind}}}] AS n FROM (VALUES ('infinity'), ('-infinity'), (NULL)) t(v)"
+    texts = ["infinity", "-infinity", None]
+
+    assert duck.rows(query) == [(text, [{"a": text}]) for text in texts]
+    assert duck(query, "--output", "r.parquet").returncode == 0
+    back = duckdb.connect().sql("SELECT v::VARCHAR, n[1].a::VARCHAR FROM 'r.parquet'").fetchall()
+    assert back == [(text, text) for text in texts]
 
 
 def test_duckdbs_short_floats_intervals_and_keys_are_shown_as_written(duck):
