@@ -158,7 +158,7 @@ class _YamlReader:
             self.note(
                 self.line,
                 f"the tag {event.tag} is not allowed: YAML holds no code",
-                "Remove it, or put the text in quotes.",
+                "Write out the value that it stands for, or put the text in quotes.",
             )
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
         self._count(1, len(getattr(event, "value", "")), depth)
@@ -215,7 +215,7 @@ class _YamlReader:
                 self.note(
                     line,
                     f"duplicate key {key!r}, first given on line {found.lines[key]}",
-                    "Keep one of them.",
+                    "Merge the two. If a new entry of a list starts here, put '- ' before it.",
                 )
             else:
                 found[str(key)], found.lines[str(key)] = value, line

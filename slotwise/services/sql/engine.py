@@ -17,7 +17,7 @@ from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Paramet
 from slotwise.services.sql.binding import bind, quoted_name
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
-from slotwise.services.sql.steps import Step, plan_steps
+from slotwise.services.sql.steps import RUN_THE_REST, Step, plan_steps
 
 
 @dataclass(frozen=True)
@@ -214,5 +214,5 @@ class Engine(Adapter):
 def write_outcome_unknown(why: str) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"Whether this write ran cannot be told, so it was not sent again. {why}",
-        "Look at the database. Then run what is left to do as a script of its own.",
+        f"Look at the database. {RUN_THE_REST}",
     )

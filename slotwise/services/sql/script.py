@@ -11,7 +11,7 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.files import UTF_8, read_text
 from slotwise.services.sql.binding import Marker, markers
-from slotwise.services.sql.dumps import take_rows_out
+from slotwise.services.sql.dumps import refuse_commands, take_rows_out
 from slotwise.services.sql.effects import QUERIES, Effect, Effects
 from slotwise.services.sql.splitting import QUOTED, Unreadable, Word, split, unreadable
 from slotwise.services.sql.templates import refuse_templates
@@ -22,7 +22,9 @@ MOST_CHARACTERS_OF_SQL = 16 * 2**20
 MOST_STATEMENTS = 100_000
 # The name of the file in which a script from standard input is kept.
 STANDARD_INPUT = "(standard input)"
-_SPLIT = "Load data with COPY, or split the file."
+_SPLIT = (
+    "Load data with COPY, or split the file between transactions and repeat its USE and SET in each part."
+)
 _NAMES_A_SECRET = re.compile(
     r"\w*(PASSWORD|SECRET|TOKEN|CREDENTIALS?|_KEY|CONNECTION_STRING)|IDENTIFIED|ATTACH"
 )
@@ -89,7 +91,7 @@ def require_one_query(statements: Sequence[Statement]) -> Statement:
     if len(statements) != 1 or statements[0].effect != Effect.READ:
         raise SlotwiseError(
             f"{statements[-1].place}: this must be one query that only reads, because it is sent again and again.",
-            "A call of a function that is not built in counts as a write. Put it in a view.",
+            "A call of a function that is not built in counts as a write. If it only reads, put it in a view.",
         )
     return statements[0]
 
@@ -120,6 +122,8 @@ def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
             )
         refuse_templates(text, name)
         pieces = list(islice(split(text, dialect), MOST_STATEMENTS + 1))
+        for words in pieces:
+            refuse_commands(text, words, dialect)
     except Unreadable as error:
         raise SlotwiseError(f"{name}:{error.line}: {error.message}", error.remedy) from None
     if not pieces:
@@ -131,9 +135,6 @@ def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
         line, counted = line + text.count("\n", counted, words[0].start), words[0].start
         own, place = text[words[0].start : words[-1].end], f"{name}:{line}"
         rows = copied.pop(text.find(";", words[-1].end), None) if copied else None
-        if words[0].key == "\\":
-            command = own.split()[0]
-            raise SlotwiseError(f"{place}: {command} is a command of psql, and not SQL.", "Remove the line.")
         if rows is None and words[0].key == "COPY" and "STDIN" in (word.key for word in words):
             raise SlotwiseError(
                 f"{place}: slotwise finds no rows for this COPY.",
@@ -146,6 +147,6 @@ def parse_script(text: str, name: str, dialect: str) -> list[Statement]:
         line = text.count("\n", 0, position) + 1
         raise SlotwiseError(
             f"{name}:{line}: this COPY is inside a string or a comment, yet rows seem to follow it.",
-            "Put a space before the word COPY.",
+            "Look for an open quote above it. In a comment or a function's body, put a space before COPY.",
         )
     return statements

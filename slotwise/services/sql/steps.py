@@ -11,7 +11,10 @@ from slotwise.service import OutcomeUnknown
 from slotwise.services.sql.effects import ANYTHING, CHANGES, QUERIES, Effect
 from slotwise.services.sql.script import Statement
 
-START_OVER = "Put what is left to do in a script of its own, or run all of it again without --resume."
+RUN_THE_REST = (
+    "Run what is left to do as a script of its own, with the USE and SET statements that come before it."
+)
+START_OVER = f"{RUN_THE_REST} Running all of it again without --resume repeats the writes that have finished."
 
 
 class Scope(Enum):
@@ -73,7 +76,8 @@ def _transactions(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
             group = []
     if group:
         raise SlotwiseError(
-            f"{group[0].place}: this transaction never ends, so its work would be lost.", "Add COMMIT."
+            f"{group[0].place}: this transaction never ends, so its work would be lost.",
+            "The file may be cut short. If it is whole, add COMMIT.",
         )
 
 

@@ -40,7 +40,7 @@ class Delimited:
                         return
                     raise BadFile(
                         "a quote opens here and never closes, so the file may have been cut short",
-                        "Download it again, or close the quote.",
+                        "Download it again. If the file is whole, close the quote.",
                         line,
                     )
                 yield line, cells

@@ -185,7 +185,11 @@ def _check_titles(header: Header, titles: list[Row]) -> None:
     opens = header.series[0].open
     for line, cells in titles:
         if len(cells) >= len(header.names) and is_date(cells[header.date]) and is_number(cells[opens]):
-            raise BadFile("a row of prices stands above the header", "Move the header to the top.", line)
+            raise BadFile(
+                "a row of prices stands above the header",
+                "Move the header to the top if it fits those rows too. If not, give them a file of their own.",
+                line,
+            )
 
 
 def _no_header(head: list[Row], given: Mapping[str, str]) -> HeaderNotFound:
@@ -201,7 +205,9 @@ def _no_header(head: list[Row], given: Mapping[str, str]) -> HeaderNotFound:
     role = "date" if matching_columns("open", names, given) else "open"
     refusal = _missing(role, names, given, line)
     if any(map(is_date, names)) and not score(best)[0]:
-        refusal.remedy += " If the file has no header, add a line such as Date,Open,High,Low,Close,Volume."
+        refusal.remedy += (
+            " If the file has no header, add a line that names its columns in the order that it has them."
+        )
     return HeaderNotFound(refusal, score(best))
 
 

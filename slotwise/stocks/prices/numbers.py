@@ -33,6 +33,7 @@ def _number_pattern(mark: str, suffix: str) -> str:
 _ANY_NUMBER = re.compile(
     rf"[-+−(]?(?:{_CURRENCY})?\s?[-+−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?{_SUFFIX}\s?(?:{_CURRENCY})?\)?"
 )
+_CORRECT = "Correct the cell. Empty it only if that day had no such value."
 _SURE_POINT = re.compile(r"\d+\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+")
 
 
@@ -94,7 +95,7 @@ class _Numbers:
             mark: pc.match_substring_regex(self.text, _number_pattern(mark, suffix)) for mark in _MARKS
         }
 
-    def refuse(self, faults: pa.Array, problem: str, remedy: str = "Correct or empty the cell.") -> None:
+    def refuse(self, faults: pa.Array, problem: str, remedy: str = _CORRECT) -> None:
         if (index := first_true(faults)) is not None:
             raise BadFile(
                 f"the {self.role} {self.column.quoted(index)} {problem}", remedy, self.column.line(index)

@@ -207,4 +207,8 @@ def _not_data(row: Row, header: Header, what: str) -> BadFile:
         )
     date = cells[header.date].strip() if header.date < len(cells) else ""
     problem = f"{quote_cell(date)} is not a date" if date else "the date is missing"
-    return BadFile(f"{problem}, yet the line {what}", f"Correct or remove it. {NOT_A_DATE}", line)
+    return BadFile(
+        f"{problem}, yet the line {what}",
+        f"Correct it, or remove it if it holds no price. {NOT_A_DATE}",
+        line,
+    )

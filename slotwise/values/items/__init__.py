@@ -41,7 +41,9 @@ def _read(path: Path, encoding: str) -> Iterator[Item]:
             return table_items(workbook_table(data, path, MOST_BYTES), path)
         text = io.StringIO(decode(data, encoding), newline=None).read()
     if not text.strip():
-        raise file_error(path, 1, "the file is empty", "Write [] for no items.")
+        raise file_error(
+            path, 1, "the file is empty", "Export it again. If there really are no items, write []."
+        )
     if text.lstrip()[0] in "[{" or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return json_items(text, path)
     return table_items(printed_table(text, path) or csv_table(text, path), path)

@@ -77,7 +77,7 @@ class _JsonReader:
                 self._path,
                 self.line,
                 f"the Lookup has exactly {rows:,} rows, which is its limit, so it has probably dropped others",
-                "Export the rows with `slotwise sql`. If none is missing, give the list under `value` alone.",
+                "Run the Lookup's query with `slotwise sql --output items.json`, which has no such limit.",
             )
 
     def _enter_list(self, name: str) -> None:

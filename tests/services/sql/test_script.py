@@ -220,3 +220,23 @@ def test_a_transaction_that_ddl_may_have_committed_in_part_is_not_run_again(read
 
     with pytest.raises(SlotwiseError, match="may have committed part of it"):
         remaining(steps, finished=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("\\c shop", "It changes the database"),
+        ("\\connect shop;", "It changes the database"),
+        ("SELECT 2 \\c shop", "It changes the database"),
+        ("\\i tables.sql", "It runs another file"),
+        ("\\copy t FROM 't.csv'", "It moves rows"),
+        ("\\set AUTOCOMMIT off", "may do something else without it"),
+        ("SELECT 'DROP TABLE t' \\gexec", "may do something else without it"),
+        ("\\timing on", "remove it"),
+    ],
+)
+def test_only_a_psql_command_that_changes_no_data_may_just_be_removed(line, remedy):
+    with pytest.raises(SlotwiseError, match=r"s\.sql:3: \\\w+ is a command of psql") as refusal:
+        parse_script(f"\\set ON_ERROR_STOP on\nSELECT '\\c';\n{line}\nSELECT 1;", "s.sql", "postgres")
+
+    assert remedy in refusal.value.remedy
