@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from slotwise.common.text import count
+from slotwise.stocks.highs import LOAD_IN_TURN
 
 COLUMNS = ("ticker", "month", "date", "open", "volume", "is_whole_month")
 _ROWS_WRITTEN_AT_ONCE = 20_000
 _DAY = ["ticker", "date"]
+_ONE_ROW_A_DAY = "Give one row a day. If the rows belong to several tickers, say --column ticker=HEADER."
 _NEW_YEARS_DAYS = np.arange("1800", "2200", dtype="datetime64[Y]").astype("datetime64[D]")
 
 
@@ -24,17 +26,22 @@ def as_days(prices: pd.DataFrame) -> pd.DataFrame:
     return prices.drop(columns="series").astype({"ticker": "str", "file": "object"})
 
 
-def combine_days(parts: Sequence[pd.DataFrame], highs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """One row for each day of the highs' months, and a warning for each ticker that has several opens on a day."""
+def combine_days(parts: Sequence[pd.DataFrame], highs: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    """One row for each day of the highs' months, and a failure for each ticker that is left out.
+
+    A ticker is left out if two rows of one day differ. Neither is known to be the day's: a file of minutes
+    does not say which of them opened the session, and two downloads do not say which is the newer.
+    """
     months = highs[["ticker", "month"]].assign(is_whole_month=_covers_whole_month(highs))
     days = pd.concat(parts, ignore_index=True).merge(months, on=["ticker", "month"])
     repeated = days.duplicated(_DAY, keep=False)
     if not repeated.any():
-        return days.drop(columns="file"), []
-    # As among the highs, the highest open wins, and of equal opens the later line.
+        return days.drop(columns="file"), {}
+    # A row that has an open replaces one that has none.
     rivals = days[repeated].sort_values("open", kind="stable", na_position="first")
+    disputes = _disputes(rivals)
     days = pd.concat([days[~repeated], rivals.drop_duplicates(_DAY, keep="last")])
-    return days.drop(columns="file"), _warnings(rivals)
+    return days[~days["ticker"].isin(disputes)].drop(columns="file"), disputes
 
 
 def as_csv(days: pd.DataFrame) -> bytes:
@@ -59,14 +66,15 @@ def _covers_whole_month(highs: pd.DataFrame) -> np.ndarray:
     return np.asarray((highs["first_date"].to_numpy() <= first) & (highs["last_date"].to_numpy() >= last))
 
 
-def _warnings(rivals: pd.DataFrame) -> list[str]:
-    opens = rivals.dropna(subset="open").drop_duplicates([*_DAY, "open"])
-    warnings = []
-    for ticker, rows in opens[opens.duplicated(_DAY, keep=False)].groupby("ticker"):
+def _disputes(rivals: pd.DataFrame) -> dict[str, str]:
+    bars = rivals.dropna(subset="open").drop_duplicates([*_DAY, "open", "volume"])
+    disputes = {}
+    for ticker, rows in bars[bars.duplicated(_DAY, keep=False)].groupby("ticker"):
         day = rows[rows["date"] == rows["date"].min()]
-        warnings.append(
-            f"{' and '.join(day['file'].unique())}: {ticker} has several bars with different opens on "
+        remedy = _ONE_ROW_A_DAY if day["file"].duplicated().any() else LOAD_IN_TURN
+        disputes[str(ticker)] = (
+            f"{' and '.join(day['file'].unique())}: {ticker} has rows that differ in open or volume on "
             f"{count(rows['date'].nunique(), 'day')}, such as {len(day):,} on {day['date'].iloc[0]:%Y-%m-%d}, "
-            "and the highest counts as the day's open\n  For a day's true open, load a file with one row a day."
+            f"so the day's own are not known\n  {remedy}"
         )
-    return warnings
+    return disputes

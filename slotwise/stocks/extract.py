@@ -81,11 +81,10 @@ def gather(source: PriceSource, outcomes: Iterable[Extracted | Exception], month
         whole.failures += part.failures
     if whole.highs:
         highs, disputes = combine(whole.highs, months)
-        days, warnings = combine_days(whole.days, highs)
+        days, disputed_days = combine_days(whole.days, highs)
+        highs = highs[~highs["ticker"].isin(disputed_days)].reset_index(drop=True)
         whole.highs, whole.days = ([highs], [days]) if len(highs) else ([], [])
-        for warning in warnings:
-            whole.warn(warning)
-        whole.failures += disputes
+        whole.failures += [*disputes, *disputed_days.values()]
     if not whole.highs and not whole.failures:
         whole.failures.append("--source holds no prices, only monthly highs that slotwise wrote")
     return whole

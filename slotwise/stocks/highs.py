@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 COLUMNS = ("ticker", "month", "date", "open", "volume", "first_date", "last_date")
+LOAD_IN_TURN = "Load the files one at a time, the newest last."
 _KEY = ["ticker", "month"]
 
 
@@ -97,6 +98,6 @@ def _disputes(rivals: pd.DataFrame, winners: pd.DataFrame) -> dict[str, str]:
     return {
         row["ticker"]: f"{row['file_won']} and {row['file']} disagree about {row['ticker']}: the first has "
         f"the open {row['open_won']} and the volume {row['volume_won']} on {row['date_won']:%Y-%m-%d}, "
-        "and the second covers that date without that row\n  Remove the file that is out of date."
+        f"and the second covers that date without that row\n  {LOAD_IN_TURN}"
         for row in disputed.drop_duplicates("ticker").to_dict("records")
     }

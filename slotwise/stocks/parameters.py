@@ -59,6 +59,7 @@ Decimal = Annotated[
     Literal[".", ","] | None, Field(description="The decimal mark, where a file's numbers fit both.")
 ]
 Encoding = Annotated[str, Field(description="The encoding of the price files that have no byte order mark.")]
+Timezone = Annotated[str | None, Field(description="The exchange's time zone, where dates are Unix times.")]
 Format = Annotated[
     Literal["table", "csv", "json"] | None,
     Field(description="Print the loaded rows on standard output in this form. None prints nothing."),
@@ -66,13 +67,17 @@ Format = Annotated[
 
 
 def read_options(
-    column: Sequence[str] | Mapping[str, str] | None, date_order: DateOrder, decimal: Decimal, encoding: str
+    column: Sequence[str] | Mapping[str, str] | None,
+    date_order: DateOrder,
+    decimal: Decimal,
+    encoding: str,
+    timezone: str | None = None,
 ) -> ReadOptions:
     if isinstance(column, Mapping):
-        return ReadOptions(column, date_order, decimal, encoding)
+        return ReadOptions(column, date_order, decimal, encoding, timezone)
     columns: dict[str, str] = {}
     for choice in column or ():
         role, _, header = choice.partition("=")
         if columns.setdefault(role.strip().lower(), header) != header:
             raise UsageError(f"--column gives two headers for {role}.", "Give one.")
-    return ReadOptions(columns, date_order, decimal, encoding)
+    return ReadOptions(columns, date_order, decimal, encoding, timezone)

@@ -133,13 +133,27 @@ def test_a_month_whose_row_was_deleted_begins_anew(warehouse):
     assert warehouse.rows() == warehouse.rows("stock_data_daily") == [("A", "2024-01-11", 5, 1)]
 
 
-def test_several_bars_a_day_get_a_warning(slotwise, caplog):
-    write("A.csv", "2024-03-14,09:00,1.1,30", "2024-03-14,09:01,1.2,19", header="date,time,open,volume")
+@pytest.mark.parametrize("second", ["1.2,30", "1.1,19"])
+def test_several_bars_a_day_fail_their_ticker_alone(slotwise, second):
+    write("in/A.csv", "2024-03-14,09:00,1.1,30", f"2024-03-14,09:01,{second}", header="date,time,open,volume")
+    write("in/B.csv", "2024-03-14,5,7", "2024-03-14,5,7", "2024-03-14,,")
 
-    stock_etl(source="A.csv")
+    with pytest.raises(
+        SlotwiseError, match=r"(?s)A has rows that differ .* 2 on 2024-03-14.*--column ticker"
+    ):
+        stock_etl(source="in")
 
-    assert "A has several bars with different opens on 1 day, such as 2 on 2024-03-14" in caplog.text
-    assert stored(table="stock_data_daily") == stored()
+    assert stored(table="stock_data_daily") == stored() == [("B", "2024-03-14", 5, 7)]
+
+
+def test_files_that_differ_on_a_day_below_the_high_fail_their_ticker(slotwise):
+    for name, price in [("old", 3), ("new", 2)]:
+        write(
+            f"in/{name}.csv", "A,2024-03-13,9,1", f"A,2024-03-14,{price},1", header="ticker,date,open,volume"
+        )
+
+    with pytest.raises(SlotwiseError, match="one at a time"):
+        stock_etl(source="in")
 
 
 def test_a_partial_month_replaces_a_row_outside_its_dates_only_by_beating_it(warehouse):

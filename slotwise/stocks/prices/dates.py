@@ -1,12 +1,13 @@
 """Dates as they are written, whatever time or offset follows them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -75,7 +76,7 @@ def starts_like_date(text: str) -> bool:
     return bool(tokens) and all(token.isdigit() or token in _MONTHS or token in _WEEKDAYS for token in tokens)
 
 
-def read_dates(column: Column, order: str | None, typed: bool, warn: Callable[[str], None]) -> pa.Array:
+def read_dates(column: Column, order: str | None, zone: str | None, typed: bool) -> pa.Array:
     """`typed` says that the file has cells of type date, as a spreadsheet does."""
     with suppress(pa.ArrowInvalid, OverflowError, ValueError):
         days = column.cells.cast(pa.date32())
@@ -94,8 +95,8 @@ def read_dates(column: Column, order: str | None, typed: bool, warn: Callable[[s
     days = dates.days(order or dates.order())
     if order is None:
         dates.check_year_is_last(days)
-    if dates.written[0].kind == "epoch" and any(map(_seconds_past_midnight, texts)):
-        warn("the dates are Unix times, which have no zone; each is read as its day in UTC")
+    if dates.written[0].kind == "epoch":
+        days = dates.days_in(zone, list(map(_unix_seconds, texts))) or days
     return pa.array(days, pa.date32()).take(indices)
 
 
@@ -172,6 +173,19 @@ class _Dates:
             days.append(found)
         return days
 
+    def days_in(self, zone: str | None, times: list[int]) -> list[date] | None:
+        """The days of Unix times. None where all are midnights in UTC, which is how plain dates are stored."""
+        within_a_day = next((index for index, seconds in enumerate(times) if seconds % 86400), None)
+        if within_a_day is None:
+            return None
+        if zone is None:
+            raise self.refusal(
+                within_a_day,
+                "{} is a Unix time, whose day depends on the time zone",
+                "Name the exchange's, as in --timezone America/New_York.",
+            )
+        return [datetime.fromtimestamp(seconds, ZoneInfo(zone)).date() for seconds in times]
+
     def check_year_is_last(self, days: list[date]) -> None:
         """`24-01-15` and `24-01-16` are a day apart with the year first, and a year apart without."""
         if len(self.unordered) < len(days) or any(len(parts.year) > 2 for parts in self.written):
@@ -230,9 +244,9 @@ def _number_parts(digits: str, whole: bool) -> _DateParts | None:
     return None
 
 
-def _seconds_past_midnight(text: str) -> int:
+def _unix_seconds(text: str) -> int:
     digits = re.split(r"[.,]", text)[0]
-    return int(digits) // _EPOCH_UNITS[len(digits)] % 86400
+    return int(digits) // _EPOCH_UNITS[len(digits)]
 
 
 def _date(year: str, month: int, day: int) -> date | None:

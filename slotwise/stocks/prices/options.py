@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+from zoneinfo import available_timezones
 
 from slotwise.common.errors import UsageError
 from slotwise.common.files import UTF_8, check_encoding
@@ -18,6 +19,7 @@ class ReadOptions:
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = UTF_8
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
         for role, header in self.columns.items():
@@ -33,3 +35,5 @@ class ReadOptions:
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal cannot be {self.decimal!r}", "Give a point or a comma.")
         check_encoding(self.encoding)
+        if self.timezone is not None and self.timezone not in available_timezones():
+            raise UsageError(f"--timezone cannot be {self.timezone!r}", "Give one such as America/New_York.")

@@ -114,7 +114,7 @@ def _convert(
     rows, series = len(body.lines), header.series
     text = grid.data if isinstance(grid, Delimited) else None
     if text and text[-1:] not in b'\r\n"':
-        check_last_cell(text, header, body, warnings.append)
+        check_last_cell(text, header, body)
 
     def other_columns() -> Column | None:
         positions = [
@@ -125,7 +125,7 @@ def _convert(
         ]
         return fetch(positions).column(*positions) if positions else None
 
-    dates = read_dates(body.column(header.date), options.date_order, not text, warnings.append)
+    dates = read_dates(body.column(header.date), options.date_order, options.timezone, not text)
     empty = pa.nulls(rows, pa.string())
     volume_cells = [empty if one.volume is None else body.columns[one.volume] for one in series]
     volume_names = {header.names[one.volume] for one in series if one.volume is not None}
@@ -146,10 +146,6 @@ def _convert(
         tickers = read_tickers(body.column(header.ticker), label, warnings.append)
     else:
         tickers = pa.concat_arrays([pa.repeat(scalar(one.ticker or label), rows) for one in series])
-        if rows >= 10 and rows >= 1.5 * len(dates.unique()):
-            warnings.append(
-                "many rows share a date; if they belong to several tickers, say --column ticker=HEADER"
-            )
     dates = pa.concat_arrays([dates] * len(series))
     return Prices(
         pa.table([tickers, dates, opens, volumes], ["ticker", "date", "open", "volume"]), tuple(warnings)

@@ -5,7 +5,7 @@ A row with a date is data. Any other row is passed over only where it cannot be 
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -39,7 +39,7 @@ def read_row_by_row(grid: Grid, header: Header, positions: Sequence[int]) -> Dat
     return DataRows({position: pa.concat_arrays(arrays) for position, arrays in chunks.items()}, lines)
 
 
-def check_last_cell(text: bytes, header: Header, body: DataRows, warn: Callable[[str], None]) -> None:
+def check_last_cell(text: bytes, header: Header, body: DataRows) -> None:
     """A file with no final line end may be complete, or cut within its last field. Look for signs of a cut."""
     position = len(header.names) - 1
     if position not in body.columns or len(body.lines) < 3:
@@ -51,9 +51,8 @@ def check_last_cell(text: bytes, header: Header, body: DataRows, warn: Callable[
         return
     cause = f"the file ends in {quote_cell(last)} with no line end, so it may have been cut short"
     is_year_cut = position == header.date and len(before) - len(last) > 1 and before[-4:].isdigit()
-    if position not in (header.ticker, header.date):
-        warn(cause)
-    elif is_year_cut or (position == header.ticker and before.startswith(last)):
+    is_number_cut = position not in (header.ticker, header.date)
+    if is_number_cut or is_year_cut or (position == header.ticker and before.startswith(last)):
         raise BadFile(cause, "Download it again, or end the line if it is whole.", body.lines[-1])
 
 

@@ -98,11 +98,6 @@ def test_tickers_that_differ_only_in_case_stay_apart_with_a_warning():
     assert "'BCpC' and 'BCPC' look alike" in read(text).warnings[0]
 
 
-def test_tickers_under_an_unknown_header_get_a_warning():
-    lines = [f"{ticker},2024-01-{day},1.5,1\n" for ticker in "AB" for day in range(10, 20)]
-    assert "--column ticker=HEADER" in read("Thing,Date,Open,Volume\n" + "".join(lines)).warnings[0]
-
-
 def test_a_header_cannot_drive_the_terminal():
     assert "\x1b" not in refusal("Date,\x1b[2JOpening bell\n2024-01-15,1.5\n")
 
@@ -117,6 +112,7 @@ def test_a_header_cannot_drive_the_terminal():
         {"decimal": ";"},
         {"encoding": "klingon"},
         {"encoding": "hex"},
+        {"timezone": "Tokyo"},
     ],
 )
 def test_a_bad_option_is_wrong_usage(options):

@@ -95,9 +95,9 @@ def test_a_file_with_no_open_at_all_is_refused():
     assert "no usable row" in refusal(HEADER + "2024-01-15,,1,1\n2024-01-16,0,1,1\n")
 
 
-def test_a_last_number_that_may_be_cut_gets_a_warning():
-    (warning,) = read(CLEAN + "2024-01-17,12.5,13,2").warnings
-    assert "cut short" in warning
+def test_a_last_number_that_may_be_cut_is_refused_until_its_line_is_ended():
+    assert "line 4: the file ends in '2'" in refusal(CLEAN + "2024-01-17,12.5,13,2")
+    assert rows(CLEAN + "2024-01-17,12.5,13,2\n")[-1][3] == 2
     assert not read(CLEAN + "2024-01-17,12.5,13,200").warnings
 
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.stocks.prices.reading import read, refusal, rows
+from tests.stocks.prices.reading import refusal, rows
 
 
 def dated(*dates):
@@ -97,9 +97,12 @@ def test_a_date_that_cannot_be_trusted_is_refused(dates, options, cause):
     assert cause in refusal(dated(*dates), **options)
 
 
-def test_a_unix_time_within_a_day_gets_a_warning():
-    assert "UTC" in read(dated("1710441000")).warnings[0]
-    assert not read(dated("1710460800")).warnings
+def test_a_unix_time_within_a_day_needs_the_exchanges_zone():
+    midnight_in_tokyo, midnight_in_utc = dated("1710428400"), dated("1710460800")
+
+    assert "--timezone" in refusal(midnight_in_tokyo)
+    assert rows(midnight_in_tokyo, timezone="Asia/Tokyo")[0][1] == "2024-03-15"
+    assert rows(midnight_in_utc, timezone="America/New_York")[0][1] == "2024-03-15"
 
 
 SPELLINGS = """1234.5|1,234.50|1.234,5|1 234,5|1\u202f234,50|1'234.50|$1,234.50|R$ 1.234,50|1234,5 €|₹1,234.5
