@@ -15,6 +15,7 @@ from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.sql.binding import bind, quoted_name
+from slotwise.services.sql.inserts import Column
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
 from slotwise.services.sql.steps import RUN_THE_REST, Step, plan_steps
@@ -44,6 +45,8 @@ class Session:
     lost: bool = False
     # How many of the last request's `inserts` have been carried out.
     inserted: int = 0
+    # What `columns_of` has said of each table since the last statement that could change one.
+    tables: dict[str, Sequence[Column] | None] = field(default_factory=dict)
 
 
 class Handle(NamedTuple):
@@ -176,9 +179,9 @@ class Engine(Adapter):
     def check_statements(self, statements: Sequence[Statement]) -> None:
         """Raise for a statement that this engine would not run as the script means it."""
 
-    def can_group_inserts(self, session: Session) -> bool:
-        """Whether `send` takes a request with `inserts`. Outside a transaction it opens one for them, and stops
-        before the first that fails."""
+    def can_group(self, session: Session, statement: Statement, in_transaction: bool) -> bool:
+        """Whether `send` takes this among a request's `inserts`. Outside a transaction it opens one for them, and
+        stops before the first that fails."""
         return False
 
     def transaction_of(self, session: Session, request: StatementRequest) -> str:

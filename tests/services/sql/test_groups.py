@@ -1,5 +1,7 @@
 """Runs of plain INSERTs, which go as groups and must leave what they would have left one by one."""
 
+import re
+
 import pytest
 
 from slotwise.services.sql import runner
@@ -42,3 +44,30 @@ def test_the_rows_before_a_failure_get_the_ids_that_they_would_have_got(sql):
     sql(start + inserts([*range(1, 12), -1, 13]))
 
     assert sql.rows("SELECT id, n FROM t ORDER BY n") == [(n, n) for n in range(1, 12)]
+
+
+@pytest.mark.parametrize(
+    ("default", "insert"),
+    [
+        ("NULL", "VALUES (1, now())"),
+        ("NULL", "VALUES (1, CURRENT_TIMESTAMP)"),
+        ("now()", "(n) VALUES (1)"),
+        ("CURRENT_TIMESTAMP", "VALUES (1, DEFAULT)"),
+    ],
+)
+def test_each_insert_has_its_own_now(sql, default, insert):
+    start = f"CREATE TABLE t (n int, seen timestamptz DEFAULT {default});"
+
+    assert sql.rows(start + f"INSERT INTO t {insert};" * 12 + "SELECT count(DISTINCT seen) FROM t") == [(12,)]
+
+
+def test_constants_are_grouped_until_the_table_gains_a_computed_default(sql, caplog):
+    rows = "INSERT INTO t (n) VALUES (-1.5::int);" * 12
+    start = "CREATE TABLE t (n int, seen timestamptz, note varchar(9) DEFAULT 'x', ok bool DEFAULT true);"
+    change = "ALTER TABLE t ALTER seen SET DEFAULT now();"
+    whole_rows = "INSERT INTO t VALUES (1, NULL, 'a,b', false);" * 11
+
+    found = sql.rows(f"{start}{rows}{change}{rows}{whole_rows}SELECT count(DISTINCT seen) FROM t")
+
+    assert found == [(12,)]
+    assert re.findall(r"(\d+) INSERTs", caplog.text) == ["12", "11"]

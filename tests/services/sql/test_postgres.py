@@ -177,3 +177,23 @@ def test_identifier_names_a_table_and_can_be_nothing_else(pg):
     tables = pg.ask("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
     assert sorted(tables) == [('Odd" 5%; --',), ("sales",)]
     assert "is not a name" in pg(script, "--param", 't=a"; DROP TABLE sales').stderr
+
+
+STAMP = """CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.seen = now(); RETURN NEW; END $$;
+    CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp();"""
+
+
+@pytest.mark.parametrize(
+    ("change", "values"),
+    [
+        ("", "(1, 'now')"),
+        (STAMP, "(1, NULL)"),
+        ("ALTER TABLE t ALTER seen SET DEFAULT now();", "(1)"),
+        ("CREATE DOMAIN stamp timestamptz DEFAULT now(); ALTER TABLE t ALTER seen TYPE stamp;", "(1)"),
+    ],
+    ids=["text", "trigger", "short row", "domain"],
+)
+def test_many_inserts_share_no_time_however_they_come_by_it(pg, change, values):
+    script = f"CREATE TABLE t (n int, seen timestamptz); {change}" + f"INSERT INTO t VALUES {values};" * 12
+
+    assert pg.rows(script + "SELECT count(DISTINCT seen) FROM t") == [(12,)]

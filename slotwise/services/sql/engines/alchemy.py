@@ -19,6 +19,7 @@ from slotwise.services.sql.engine import Handle, Session, StatementRequest
 from slotwise.services.sql.engines import postgres_transactions
 from slotwise.services.sql.engines.postgres_values import read_exactly
 from slotwise.services.sql.engines.threaded import ThreadedEngine
+from slotwise.services.sql.inserts import Column
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, ResultSet
 
@@ -28,6 +29,18 @@ CANCEL = text(
     "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid()"
     " AND (application_name = :key OR strpos(query, :key) > 0)"
 )
+# A column's default may also come from its identity, or from its domain.
+_COLUMNS = """
+    SELECT attname, CASE WHEN attidentity <> '' THEN 'nextval()'
+        ELSE coalesce(pg_get_expr(adbin, adrelid), typdefault) END
+    FROM pg_class AS c
+    JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    JOIN pg_type AS t ON t.oid = atttypid
+    LEFT JOIN pg_attrdef ON adrelid = c.oid AND adnum = attnum
+    WHERE c.oid = to_regclass(%s) AND relkind = 'r' AND NOT relhasrules
+        AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+    ORDER BY attnum
+"""
 
 
 class SqlAlchemyEngine(ThreadedEngine):
@@ -119,8 +132,17 @@ class SqlAlchemyEngine(ThreadedEngine):
             if wrapped and not connection.invalidated:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
 
-    def can_group_inserts(self, session: Session) -> bool:
+    def has_groups(self, session: Session) -> bool:
         return bool(session.connection.info.get("has transaction ids"))
+
+    def columns_of(self, session: Session, table: str) -> Sequence[Column] | None:
+        try:
+            with _cursor(session.connection) as cursor:
+                cursor.execute(_COLUMNS, [table])
+                return [Column(*row) for row in cursor.fetchall()]
+        except DBAPIError as error:
+            session.lost = error.connection_invalidated
+            return None
 
     def begin_group(self, session: Session) -> None:
         # A deferred constraint must fail the statement that breaks it, as it does in autocommit.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from slotwise.service import Unreachable
 from slotwise.services.sql.effects import CHANGES, QUERIES, Effect
 from slotwise.services.sql.engine import Session, StatementRequest
 from slotwise.services.sql.engines.threaded import ThreadedEngine
+from slotwise.services.sql.inserts import Column
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import CHUNK_ROWS, ResultSet
 
@@ -54,9 +55,18 @@ class DuckDBFile(ThreadedEngine):
             reader = _exact(result).to_arrow_reader(CHUNK_ROWS)
             yield ResultSet(names, chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]))
 
-    def can_group_inserts(self, session: Session) -> bool:
-        # With no savepoints, a failure means inserting the earlier rows again, and they would get other numbers.
-        return not session.connection.execute("FROM duckdb_sequences() LIMIT 1").fetchall()
+    def has_groups(self, session: Session) -> bool:
+        return True
+
+    def columns_of(self, session: Session, table: str) -> Sequence[Column] | None:
+        # DuckDB has triggers from version 2.
+        with suppress(duckdb.CatalogException):
+            if session.connection.execute("FROM duckdb_triggers() LIMIT 1").fetchall():
+                return None
+        with suppress(duckdb.Error):
+            query = f'SELECT column_name, "default" FROM (DESCRIBE {table})'
+            return [Column(*row) for row in session.connection.execute(query).fetchall()]
+        return None
 
     def begin_group(self, session: Session) -> None:
         session.connection.execute("BEGIN").fetchall()

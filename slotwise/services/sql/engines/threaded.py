@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from slotwise.service import Attempt, Phase, Status
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
+from slotwise.services.sql.inserts import Column, constant_insert, is_constant
 from slotwise.services.sql.script import Statement
 from slotwise.services.sql.spool import Chunk, ResultSet, Spool
 
@@ -50,6 +51,26 @@ class ThreadedEngine(Engine):
     @abstractmethod
     def interrupt(self, session: Session) -> None: ...
 
+    def can_group(self, session: Session, statement: Statement, in_transaction: bool) -> bool:
+        if not (statement.is_plain_insert and self.has_groups(session)):
+            return False
+        if in_transaction:
+            return True
+        if not (insert := constant_insert(statement)):
+            return False
+        if insert.table not in session.tables:
+            session.tables[insert.table] = self.columns_of(session, insert.table)
+        if not (columns := session.tables[insert.table]):
+            return False
+        return all(is_constant(each.default or "NULL", self.dialect) for each in insert.leaves_out(columns))
+
+    def has_groups(self, session: Session) -> bool:
+        return False
+
+    def columns_of(self, session: Session, table: str) -> Sequence[Column] | None:
+        """In their order. None unless it is an ordinary table with no trigger or rule."""
+        raise NotImplementedError
+
     def begin_group(self, session: Session) -> None:
         raise NotImplementedError
 
@@ -72,6 +93,8 @@ class ThreadedEngine(Engine):
         return False
 
     def send(self, session: Session, request: StatementRequest, attempt: Attempt) -> Handle:
+        if not request.statement.is_plain_insert:
+            session.tables.clear()
         handle = Handle.of(attempt)
         execution = self._executions[handle.key] = self._last_of_session[session.id] = _Execution(session)
         arguments = (execution, request, handle, Spool.of(handle.run_id))
