@@ -56,7 +56,10 @@ def _embedded_server() -> AbstractContextManager[None]:
 @contextmanager
 def _configured_server(url: str) -> Iterator[None]:
     server = f"The Prefect server at {_without_login(url)}"
-    start = "Start it with `prefect server start`, or unset PREFECT_API_URL to run without one and without its runs to resume."
+    start = (
+        "Start it with `prefect server start`, or unset PREFECT_API_URL to run without one. "
+        "Its runs cannot be resumed without it."
+    )
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise SlotwiseError(f"{server} does not answer ({type(error).__name__}).", start)

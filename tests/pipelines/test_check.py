@@ -120,8 +120,8 @@ def test_problems_of_different_kinds_are_all_reported_in_one_pass(check):
         (IMAGE, IMAGE + "      env: {A: }\n", 15, '"" is empty text'),
         (IMAGE, IMAGE + "      resources: {memory: 2GB}\n", 15, "2Gi"),
         ('"0 2 * * *"', "{cron: 0 2 * * *, timezone: Paris}", 2, "Europe/Paris"),
-        ('"0 2 * * *"', "0 0 30 2 *", 2, "day-of-month"),
-        ('"0 2 * * *"', "0 0 2 * * *", 2, "6 fields"),
+        ('"0 2 * * *"', "0 0 30 2 *", 2, "failed to find next date"),
+        ('"0 2 * * *"', "0 0 2 * * *", 2, "ticks every second"),
         ("tasks:", "parameters: {day: }\ntasks:", 3, "no default"),
         ("tasks:", "parameters: {class: a}\ntasks:", 3, "cannot name a parameter"),
         (

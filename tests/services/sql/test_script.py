@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.sql.binding import bind
-from slotwise.services.sql.script import read_script
+from slotwise.services.sql.script import parse_script, read_script
 from slotwise.services.sql.steps import plan_steps, remaining
 
 DIALECTS = ["databricks", "duckdb", "postgres", "snowflake"]

@@ -1,5 +1,6 @@
 """The adapter for a DuckDB file."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -103,6 +104,9 @@ def _exact(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 def _exact_column(column: str, kind: Any) -> str:
     if _holds(kind, _AS_TEXT):
         return f"{column}::VARCHAR"
+    if _holds(kind, {"timestamp_s"}):
+        # Parquet counts in milliseconds or less, and only DuckDB knows to keep infinity infinite on the way.
+        column += "::" + re.sub(r"\bTIMESTAMP_S(?=[,)\[]|$)", "TIMESTAMP_MS", str(kind))
     if _holds(kind, {"interval"}):
         # Arrow counts an interval's hours in nanoseconds, and DuckDB lets that overflow.
         refusal = "error('An interval of a million hours or more cannot be handed over. Cast it to text.')"
