@@ -37,10 +37,11 @@ def databricks_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Databricks job for each item, longest first, and return each run with its tasks' outputs."""
     options = o.RunOptions.among(locals())
-    return run_items(DatabricksAdapter(credentials, job, submit), options)
+    return run_items(DatabricksAdapter(credentials, job, submit, encoding), options)
 
 
 if __name__ == "__main__":

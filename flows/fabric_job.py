@@ -31,6 +31,7 @@ def fabric_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Fabric pipeline or notebook for each item, longest first, and return each run's outcome."""
     options = o.RunOptions.among(locals())

@@ -58,6 +58,7 @@ def kubernetes_job(
         dict[str, Any] | None,
         Field(description="Parts of a pod spec to lay over the default, such as tolerations."),
     ] = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
     from slotwise.services.kubernetes.adapter import KubernetesAdapter  # An extra: the flow loads without it.

@@ -29,6 +29,7 @@ def local_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a process for each item, each in a checkout of its own."""
     options = o.RunOptions.among(locals())

@@ -33,6 +33,7 @@ def service_job(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a registered service for each item, longest first, and return each run's id, state and duration."""
     shared = o.RunOptions.among(locals())

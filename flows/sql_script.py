@@ -40,11 +40,12 @@ def sql_script(
     notify: o.Notify = None,
     key: o.Key = None,
     query: Annotated[str | None, Field(description="The SQL itself, in place of a file.")] = None,
+    encoding: o.Encoding = "utf-8",
 ) -> SqlResult | Order:
     """Run a SQL script for each item, longest first, and return the rows of its last statement."""
     options = o.RunOptions.among(locals())
     target = destination(output)
-    with connect(connection).loaded(file, query) as engine:
+    with connect(connection).loaded(file, query, encoding) as engine:
         # A statement may not be retried alone, as inside a transaction, so the steps do the retrying.
         runs = run_items(engine, options, statement_by_statement(options))
     return runs if isinstance(runs, Order) else deliver(runs, target)

@@ -39,9 +39,10 @@ def stock_etl(
     encoding: p.Encoding = "utf-8",
     format: p.Format = None,
     notify: Notify = None,
+    timezone: p.Timezone = None,
 ) -> Summary:
     """Load each ticker's highest open of every month. A bad ticker fails the run, after the others load."""
-    options = p.read_options(column, date_order, decimal, encoding)
+    options = p.read_options(column, date_order, decimal, encoding, timezone)
     folder = open_staging(staging)
     target = open_warehouse(
         warehouse or ("stocks.duckdb" if source else "sample.duckdb"), table, stage, folder

@@ -38,10 +38,12 @@ def stock_platform(
     stage: p.Stage = None,
     resume: o.Resume = False,
     notify: Notify = None,
+    encoding: p.Encoding = "utf-8",
+    timezone: p.Timezone = None,
 ) -> Any:
     """Ingest, load and analyse, and return the analysis's outputs. A retry repeats nothing remote."""
     adf_pipeline(pipeline, factory, resume=resume)
-    stock_etl(tickers, source, staging, warehouse, stage)
+    stock_etl(tickers, source, staging, warehouse, stage, encoding=encoding, timezone=timezone)
     [analysis] = cast(list[Run], databricks_job(job, credentials, resume=resume))
     return analysis.output
 

@@ -31,6 +31,7 @@ def synapse_pipeline(
     limit: o.Limit = None,
     notify: o.Notify = None,
     key: o.Key = None,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Synapse pipeline for each item, longest first, and return each run's id, state and duration."""
     options = o.RunOptions.among(locals())

@@ -15,7 +15,7 @@ Words = Annotated[list[str] | None, Parameter(consume_multiple=True, json_list=F
 _HELP = {
     **{name: option.description for name, option in SHARED.items()},
     "param": "A parameter for every run, as KEY=VALUE. Repeatable.",
-    "items": "A JSON list, JSON Lines or CSV file. Each item is one run's parameters, laid over --param.",
+    "items": "A JSON list, JSON Lines, CSV or .xlsx file. Each item is one run's parameters, laid over --param.",
     "format": "How to print the result.",
 }
 

@@ -46,7 +46,7 @@ def run_items(adapter: Adapter, options: RunOptions, steps: Steps | None = None)
 
     `steps` does its own retrying, up to `retries_in_slot`.
     """
-    run, given = current_run(), load(options.items)
+    run, given = current_run(), load(options.items, options.encoding)
     with stopping(options.timeout) as stop, Names(run.lineage) as names:
         at_most = min(options.concurrency, len(given.items) or 1) if given else 1
         retry_transient(lambda: adapter.check(at_most), stop)

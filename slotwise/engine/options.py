@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self, get_args
 from pydantic import Field
 
 from slotwise.common.errors import UsageError
+from slotwise.common.files import UTF_8, check_encoding
 
 CONCURRENCY = 20
 MOST_SLOTS = 1000
@@ -23,7 +24,7 @@ class Between(NamedTuple):
 Param = Annotated[dict[str, Any] | None, Field(description="Parameters for every run.")]
 Items = Annotated[
     list[dict[str, Any]] | str | None,
-    Field(description="One run for each item, laid over `param`: a list, or a JSON, JSON Lines or CSV file."),
+    Field(description="One run for each item, laid over `param`: a list, or a JSON, CSV or .xlsx file."),
 ]
 Concurrency = Annotated[int, Field(description="The most runs at once."), Between(1, MOST_SLOTS)]
 # A service may drop work that is not polled for 15 minutes, as SQL warehouses do.
@@ -50,6 +51,7 @@ Notify = Annotated[
 Key = Annotated[
     list[str] | None, Field(description="The fields that identify an item in the duration history.")
 ]
+Encoding = Annotated[str, Field(description="The encoding of the files that have no byte order mark.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,7 @@ class RunOptions:
     plan: PlanOnly = False
     limit: Limit = None
     notify: Notify = None
+    encoding: Encoding = UTF_8
 
     @classmethod
     def among(cls, parameters: Mapping[str, Any]) -> Self:
@@ -73,6 +76,7 @@ class RunOptions:
         return cls(**{name: parameters[name] for name in SHARED if name in parameters})
 
     def __post_init__(self) -> None:
+        check_encoding(self.encoding)
         for name, option in SHARED.items():
             value, limits = getattr(self, name), option.limits
             if limits and not limits.low <= value <= limits.high:

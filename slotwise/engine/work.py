@@ -39,10 +39,10 @@ class TaskItems:
         self.items, self.sources = items, sources
 
 
-def load(items: Any) -> TaskItems | None:
+def load(items: Any, encoding: str) -> TaskItems | None:
     if items is None or isinstance(items, TaskItems):
         return items
-    loaded = load_items(items)
+    loaded = load_items(items, encoding)
     return TaskItems(loaded, [item.values for item in loaded])
 
 

@@ -45,7 +45,8 @@ class Stocks(PlainKind):
     ) = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: v.Word | None = None
+    encoding: v.Encoding | None = None
+    timezone: v.Zone | None = None
     notify: v.Notify | None = None
 
     @classmethod
@@ -57,6 +58,8 @@ class Stocks(PlainKind):
 
     def call(self, service: Service, shared: dict[str, Any], platform: object, folder: Path) -> FlowCall:
         options = dict(self)
+        # A plain task's own `encoding` is that of its for_each file, and also the default for its prices.
+        options["encoding"] = self.encoding or shared["encoding"]
         if self.source and (prices := _price_files(folder, self.source)):
             options["source"] = File(self.source, tuple(prices))
         return self.plain_call("stocks", str(service.flow), options, shared)

@@ -149,3 +149,21 @@ def test_status_and_logs_show_each_item_of_a_python_task(run, slotwise, unique):
     assert "b is bad" in own[2]["error"]
     # The server learns of task runs through events, a moment after they have ended.
     wait_until(lambda: slotwise("logs", listed["id"], "one").stdout.count("speaks") == 2, seconds=30)
+
+
+def test_a_tasks_encoding_holds_for_the_files_that_it_reads(run):
+    Path("items.csv").write_text("city\nZürich\n", "cp1252")
+    Path("q.sql").write_text("SELECT 'Besançon' || :city AS both", "cp1252")
+    Path("A.csv").write_text("Datum;Eröffnung\n1710428400;1,5\n", "cp1252")
+    write("own.py", "def note(city):\n    assert city == 'Zürich'")
+    sql = {"file": "q.sql", "connection": "a.duckdb", "output": "both.csv"}
+    tasks = [
+        {"name": "sql", "sql": sql},
+        {"name": "python", "python": {"function": "own.py:note"}},
+        {"name": "stocks", "stocks": {"source": "A.csv", "timezone": "Asia/Tokyo"}},
+    ]
+
+    result = run([{**task, "for_each": "items.csv", "encoding": "cp1252"} for task in tasks])
+
+    assert result.returncode == 0, result.stderr
+    assert Path("both.csv").read_text("utf-8").split() == ["both", "BesançonZürich"]

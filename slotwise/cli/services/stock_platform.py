@@ -13,6 +13,8 @@ def stock_platform(
     staging: str = "staging",
     warehouse: str | None = None,
     stage: str | None = None,
+    encoding: str = "utf-8",
+    timezone: str | None = None,
     resume: bool = False,
     notify: str | None = None,
     format: Format = "table",
@@ -41,6 +43,10 @@ def stock_platform(
         As in `slotwise stocks`.
     stage
         As in `slotwise stocks`.
+    encoding
+        As in `slotwise stocks`.
+    timezone
+        As in `slotwise stocks`.
     resume
         Continue the newest earlier run, and repeat nothing remote that it started.
     notify
@@ -64,5 +70,7 @@ def stock_platform(
             stage,
             resume,
             notify,
+            encoding,
+            timezone,
         )
     write_rows(["task", "output"], outputs.items(), format)

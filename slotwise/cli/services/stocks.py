@@ -23,6 +23,7 @@ def stocks(
     date_order: Literal["dmy", "mdy"] | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str = "utf-8",
+    timezone: str | None = None,
     format: Format = "table",
     notify: str | None = None,
 ) -> None:
@@ -48,6 +49,7 @@ def stocks(
         date_order: Day or month first, where a file's dates fit both.
         decimal: The decimal mark, where a file's numbers fit both.
         encoding: The encoding of the price files that have no byte order mark.
+        timezone: The exchange's time zone, where dates are Unix times.
         format: How the loaded rows are printed.
         notify: A notification block, as TYPE/NAME, that is told when the run fails.
     """
@@ -76,6 +78,7 @@ def stocks(
             date_order=date_order,
             decimal=decimal,
             encoding=encoding,
+            timezone=timezone,
             format=format,
             notify=notify,
         )

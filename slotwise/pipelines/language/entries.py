@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.files import UTF_8
 from slotwise.pipelines.language.document import Document, Map, Place, Scalar, at, is_null, scalars
 from slotwise.pipelines.language.files import beside, is_bundled
 from slotwise.pipelines.language.problems import Problem
@@ -52,6 +53,12 @@ class Entry:
                 return file
         return None
 
+    @property
+    def encoding(self) -> str:
+        """That of the files that the task reads. Under `stocks`, the key is only for the prices."""
+        inner = (self.literal(kind, "encoding") for kind in self.kinds if kind != "stocks")
+        return self.literal("encoding") or next(inner, None) or UTF_8
+
     def items(self) -> tuple[Place, Any]:
         """Where the task's items stand, and their list or the name of their file."""
         inner = [(kind, "items") for kind in self.kinds if self.has(kind, "items")]
@@ -82,7 +89,9 @@ class Entry:
         _, items = self.items()
         if isinstance(items, str):
             try:
-                items = (file := self.bundled_file(items)) and [item.values for item in load_items(file)]
+                items = (file := self.bundled_file(items)) and [
+                    item.values for item in load_items(file, self.encoding)
+                ]
             except SlotwiseError as error:
                 return error
         if not items or not isinstance(items, list):

@@ -17,7 +17,7 @@ from slotwise.pipelines.language.values import Model, shared_keys
 from slotwise.service import Service
 
 # The shared options that any task may have beside its name. Its `items` are called `for_each`.
-TASK_KEYS = ("concurrency", "weight", "key", "limit", "retries", "timeout")
+TASK_KEYS = ("concurrency", "weight", "key", "limit", "retries", "timeout", "encoding")
 # The shared options that may stand under the kind of a remote task.
 REMOTE_KEYS = tuple(name for name in SHARED if name not in ("resume", "plan"))
 
@@ -74,9 +74,9 @@ class PlainKind(Kind):
             yield task.problem(["limit"], what, "Remove it: only remote work and containers can.")
 
     def plain_call(self, method: str, flow: str, options: dict[str, Any], shared: dict[str, Any]) -> FlowCall:
-        """The work may have a `concurrency` of its own, so the task's is passed as `slots`."""
+        """The work may have a `concurrency` and an `encoding` of its own, so the task's get other names."""
         shared = {key: value for key, value in shared.items() if key != "poll"}
-        shared["slots"] = shared.pop("concurrency")
+        shared["slots"], shared["items_encoding"] = shared.pop("concurrency"), shared.pop("encoding")
         return FlowCall(method, flow, {**options, **shared})
 
 

@@ -46,7 +46,8 @@ class Task(v.shared_keys(*TASK_KEYS)):  # type: ignore[misc]
     name: v.Name
     depends_on: v.Words = Field(default=[], description="The tasks that must end first.")
     for_each: v.Items | None = Field(
-        default=None, description="One run for each item of a list, an expression, or a JSON or CSV file."
+        default=None,
+        description="One run for each item of a list, an expression, or a JSON, CSV or .xlsx file.",
     )
     sequential: bool = Field(default=False, description="Run the items one at a time, in their listed order.")
     when: v.Condition | None = Field(default=None, description="Skip the task unless this is true.")

@@ -22,6 +22,8 @@ from pydantic import (
     model_validator,
 )
 
+from slotwise.common.errors import UsageError
+from slotwise.common.files import check_encoding
 from slotwise.compat.cron import wall_times
 from slotwise.engine.options import SHARED
 from slotwise.pipelines.language.document import Scalar, is_null
@@ -100,6 +102,14 @@ def _cron(text: str) -> str:
         what = f"the cron string {text[:80]!r} names years, so its first or last run has no neighbouring tick"
         raise Invalid(what, "Leave the year out, and give the schedule a `start` and an `end`.")
     return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        check_encoding(name)
+    except UsageError as error:
+        raise Invalid(f"{name[:80]!r} is not a text encoding", error.remedy) from None
+    return name
 
 
 @cache
@@ -191,6 +201,7 @@ Notify = Annotated[
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds), schema("number", "string")]
 Cron = Annotated[str, AfterValidator(_cron)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Value = Annotated[Any, BeforeValidator(lambda value: typed(value))]
@@ -205,7 +216,14 @@ Items = Annotated[list[Item], WrapValidator(_file_or_list), schema("array", "str
 Param = Annotated[dict[str, Value], BeforeValidator(pairs), schema("object", "array")]
 
 # The shared options that YAML spells in a way of its own.
-_SPELLINGS = {"param": Param, "items": Items, "timeout": Seconds, "key": Words, "notify": Notify}
+_SPELLINGS = {
+    "param": Param,
+    "items": Items,
+    "timeout": Seconds,
+    "key": Words,
+    "notify": Notify,
+    "encoding": Encoding,
+}
 
 
 def shared_keys(*names: str) -> type[Model]:

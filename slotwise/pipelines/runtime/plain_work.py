@@ -33,10 +33,11 @@ MOST_ERRORS_SHOWN = 20
 def plain(name: str, work: Any, options: Options, scope: Scope) -> Result:
     own = {
         key: options[key]
-        for key in options.keys() - {"items", "slots", "weight", "key", "retries", "timeout"}
+        for key in options.keys()
+        - {"items", "items_encoding", "slots", "weight", "key", "retries", "timeout"}
     }
     attempts = _Attempts(name, work, options.get("retries", 0), options.get("timeout"))
-    items, scope = items_of(options.get("items"), scope)
+    items, scope = items_of(options.get("items"), scope, options.get("items_encoding"))
     if items is None:
         return {"output": attempts.until_one_succeeds(_filled(own, None, scope))}
     calls = [_ItemCall(position, item, _filled(own, item, scope)) for position, item in enumerate(items)]

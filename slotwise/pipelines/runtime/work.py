@@ -27,7 +27,7 @@ def container(name: str, flow: Any, options: Options, scope: Scope) -> Result:
     if not isinstance(flow, Flow):
         # This stands in for a flow that cannot run here, and raises the reason.
         flow(**options)
-    items, scope = items_of(options.get("items"), scope)
+    items, scope = items_of(options.get("items"), scope, options.get("encoding"))
     filled = {**options, "items": None, "param": dict(scope.names["parameters"])}
     if "pod" in options:
         filled["pod"] = scope.fill(options["pod"], keep_types=True)
@@ -37,7 +37,7 @@ def container(name: str, flow: Any, options: Options, scope: Scope) -> Result:
 
 def remote(name: str, flow: Any, options: Options, scope: Scope) -> Result:
     """Work on a service. Items are its runs' parameters, unless `param` picks fields out of them."""
-    items, scope = items_of(options.get("items"), scope)
+    items, scope = items_of(options.get("items"), scope, options.get("encoding"))
     param, given = options.get("param"), _as_given(items)
     filled = scope.fill({**options, "param": None, "items": None})
     if items is not None and uses(param, "item"):
@@ -52,13 +52,13 @@ def remote(name: str, flow: Any, options: Options, scope: Scope) -> Result:
     return _result(subflow.call(flow, name, filled, given), items)
 
 
-def items_of(for_each: Any, scope: Scope) -> tuple[list[Item] | None, Scope]:
+def items_of(for_each: Any, scope: Scope, encoding: str | None) -> tuple[list[Item] | None, Scope]:
     """A task's items, and the scope in which they are read."""
     if for_each is None:
         return None, scope
     expression, found = sole_expression(for_each), scope.fill(for_each, keep_types=True)
     if expression is None or (isinstance(found, str) and not uses(for_each, "tasks")):
-        return load_items(found), scope
+        return load_items(found, encoding or "utf-8"), scope
     if not isinstance(found, list):
         fields = (
             f"Name the field that holds it: {', '.join(map(str, found))}."

@@ -48,12 +48,17 @@ class DatabricksAdapter(Adapter):
     listing_lag = 10.0
 
     def __init__(
-        self, credentials: str, job: str | int | None = None, submit: Spec | str | None = None
+        self,
+        credentials: str,
+        job: str | int | None = None,
+        submit: Spec | str | None = None,
+        encoding: str = "utf-8",
     ) -> None:
         if (job is None) == (submit is None):
             raise UsageError("Give either a job or --submit SPEC.")
         self._workspace = Workspace(load_credentials(credentials))
         self._job, self._submit = None if job is None else str(job), submit
+        self._encoding = encoding
         spec = str(Path(submit).expanduser().absolute()) if isinstance(submit, str) else submit
         self.address = {"credentials": credentials, "job": job, "submit": spec}
         # Runs that have just ended, which `explain` or `output` is about to need.
@@ -70,7 +75,7 @@ class DatabricksAdapter(Adapter):
     @cached_property
     def _spec(self) -> Spec:
         assert self._submit is not None
-        return load_spec(self._submit)
+        return load_spec(self._submit, self._encoding)
 
     @cached_property
     def _job_id(self) -> int:

@@ -58,7 +58,7 @@ def _check_script(task: Entry, dialect: str | None) -> Iterator[Problem]:
 
     place, given = ("sql", "file" if file else "query"), _given(task)
     try:
-        text, source = (script_text(str(file)), str(file)) if file else (str(query), "query")
+        text, source = (script_text(str(file), task.encoding), str(file)) if file else (str(query), "query")
         if not dialect:
             return refuse_templates(text, source)
         statements = parse_script(text, source, dialect)

@@ -143,11 +143,14 @@ class ScriptRunner:
     def _inserts_from(self, session: Session, steps: list[Step], position: int) -> list[Step]:
         """The last statement is never in a group, because its result is the script's."""
         following = map(steps.__getitem__, range(position, min(position + MOST_IN_A_GROUP, len(steps) - 1)))
-        scope = Scope.SESSION if steps[position].in_transaction else Scope.DATABASE
-        group = list(
-            takewhile(lambda step: step.statement.is_plain_insert and step.scope == scope, following)
-        )
-        return group if len(group) >= FEWEST_IN_A_GROUP and self._engine.can_group_inserts(session) else []
+        inside = steps[position].in_transaction
+        scope = Scope.SESSION if inside else Scope.DATABASE
+
+        def can_join(step: Step) -> bool:
+            return step.scope == scope and self._engine.can_group(session, step.statement, inside)
+
+        group = list(takewhile(can_join, following))
+        return group if len(group) >= FEWEST_IN_A_GROUP else []
 
     def _execute_group(self, session: Session, group: list[Step]) -> Run:
         """Until its COMMIT a group is as safe to repeat as a read. The COMMIT is the write that the ledger keeps."""

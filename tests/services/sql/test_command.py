@@ -251,3 +251,19 @@ def test_subflows_on_threads_hand_on_their_rows_and_a_retry_repeats_nothing(slot
     assert (large.rows, large.row_count) == (None, 1500)
     assert list(large.all_rows()) == [(n,) for n in range(1500)]
     assert duckdb.connect("x.duckdb").sql("FROM t ORDER BY n").fetchall() == [(0,), (5,)]
+
+
+def test_a_byte_order_mark_or_else_the_encoding_option_decides_how_files_are_read(duck, slotwise):
+    query = "SELECT 'Besançon' AS a, :city AS b"
+    Path("marked.sql").write_text(query, "utf-16")
+    Path("plain.sql").write_text(query, "cp1252")
+    Path("items.csv").write_text("city\nZürich\n", "cp1252")
+    flags = ["--connection", duck.connection, "--items", "items.csv", "--format", "csv"]
+
+    assert "--encoding cp1252" in slotwise("sql", "marked.sql", *flags).stderr
+    for file in ("marked.sql", "plain.sql"):
+        assert slotwise("sql", file, *flags, "--encoding", "cp1252").stdout.split() == [
+            "a,b",
+            "Besançon,Zürich",
+        ]
+    assert slotwise("sql", "plain.sql", *flags, "--encoding", "klingon").returncode == 2
