@@ -33,6 +33,7 @@ def adf_pipeline(
     key: o.Key = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Data Factory pipeline for each item, longest first, and return each run's id, state and duration."""
     options = o.RunOptions.among(locals())

@@ -39,10 +39,11 @@ def databricks_job(
     key: o.Key = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Databricks job for each item, longest first, and return each run with its tasks' outputs."""
     options = o.RunOptions.among(locals())
-    return run_items(DatabricksAdapter(credentials, job, submit), options)
+    return run_items(DatabricksAdapter(credentials, job, submit, encoding), options)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def fabric_job(
     key: o.Key = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Fabric pipeline or notebook for each item, longest first, and return each run's outcome."""
     options = o.RunOptions.among(locals())

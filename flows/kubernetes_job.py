@@ -59,6 +59,7 @@ def kubernetes_job(
     ] = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a Job for each item, longest first. Parameters and items' fields are its environment variables."""
     from slotwise.services.kubernetes.adapter import adapter_for  # An extra: the flow loads without it.

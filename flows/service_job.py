@@ -34,6 +34,7 @@ def service_job(
     key: o.Key = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> list[Run] | Order:
     """Run a registered service for each item, longest first, and return each run's id, state and duration."""
     shared = o.RunOptions.among(locals())

@@ -41,11 +41,12 @@ def sql_script(
     query: Annotated[str | None, Field(description="The SQL itself, in place of a file.")] = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,
+    encoding: o.Encoding = "utf-8",
 ) -> SqlResult | Order:
     """Run a SQL script for each item, longest first, and return the rows of its last statement."""
     options = o.RunOptions.among(locals())
     target = destination(output)
-    runs = run_items(connect(connection).loaded(file, query), options)
+    runs = run_items(connect(connection).loaded(file, query, encoding), options)
     return runs if isinstance(runs, Order) else deliver(runs, target)
 
 

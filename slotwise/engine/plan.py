@@ -37,6 +37,8 @@ class Task:
     kind: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     for_each: Any = None
+    # That of the files that it reads.
+    encoding: str = "utf-8"
     policy: Policy = Policy()
     depends_on: Sequence[str] = ()
     run_on: str = "success"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from slotwise.common.digest import digest, numbered
+from slotwise.common.files import UTF_8
 from slotwise.common.stop import Stop
 from slotwise.engine import actions as a
 from slotwise.engine.order import Order
@@ -88,7 +89,9 @@ def preview_of_fan_outs(overview: Overview) -> Preview:
     for old in contents.current_fan_outs():
         items = contents.items_of(old)
         if isinstance(given, str) and old.subflow == old.flow_run and not overview.flow_run.work_pool_name:
-            values = [item.values for item in load_items(given)]
+            values = [
+                item.values for item in load_items(given, overview.flow_run.parameters.get("encoding", UTF_8))
+            ]
             keys = numbered(map(digest, values))
             items = [ListedItem("", key, label_of(each)) for key, each in zip(keys, values, strict=True)]
         standing, title = _standing(contents, old, items), old.title or old.kind

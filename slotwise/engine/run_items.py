@@ -64,7 +64,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
     for flag in ("weight", "key"):
         if getattr(options, flag) and not has_items:
             raise UsageError(f"--{flag} names a field of the items, but there is no --items.")
-    items = [Item({}, "--param")] if options.items is None else load_items(options.items)
+    items = [Item({}, "--param")] if options.items is None else load_items(options.items, options.encoding)
     # A fan-out's items have no records but their attempts, and so need no keys.
     unused = [""] * len(items)
     work = Work(

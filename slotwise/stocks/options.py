@@ -48,7 +48,8 @@ class Stocks(Kind):
     ) = None
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: v.Word | None = None
+    encoding: v.Encoding | None = None
+    timezone: v.Zone | None = None
     notify: v.Notify | None = None
 
     @classmethod
@@ -71,7 +72,9 @@ class Stocks(Kind):
 
             service = registry.find("stocks")
             return SubflowAdapter(
-                filling.target, registry.load(service, service.flow), lambda values: {**values, **place}
+                filling.target,
+                registry.load(service, service.flow),
+                lambda values: {"encoding": filling.task.encoding, **values, **place},
             )
 
         return filling.work(

@@ -104,7 +104,7 @@ class OtherPipeline(Kind):
             name: None if each.default is None else each.parse(each.default)
             for name, each in declared.items()
         }
-        shared, own = filling.parameters()
+        shared, own = filling.parameters(takes_null=False)
         work = filling.work(None, (), shared=shared, parameters=own, concurrency=4, takes_a_slot=False)
         values = laid_over(work, task.policy, graph.plan.name, list(declared), partial(values_for, declared))
         other = replace(

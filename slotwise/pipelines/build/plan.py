@@ -104,6 +104,7 @@ def _task(task: Task, needs: list[str], source: PipelineFile) -> dict[str, Any]:
         "when": task.when,
         "depends_on_past": past or None,
         "for_each": shared["items"] if body else None,
+        "encoding": shared["encoding"],
         "options": options or None,
         "policy": _policy(task, body, shared, source) or None if body else None,
         "expect": task.expect,
@@ -113,7 +114,7 @@ def _task(task: Task, needs: list[str], source: PipelineFile) -> dict[str, Any]:
 
 
 def _policy(task: Task, body: Kind, shared: dict[str, Any], source: PipelineFile) -> dict[str, Any]:
-    policy = {key: shared.get(key) for key in (*TASK_KEYS, "poll")}
+    policy = {key: shared.get(key) for key in (*TASK_KEYS, "poll") if key != "encoding"}
     policy |= {"retry_delay": task.retry_delay, "try_timeout": task.try_timeout}
     defaults = {"retries", "retry_delay", "timeout", "try_timeout", *(["poll"] if body.is_polled else [])}
     for key in defaults | ({"concurrency"} if shared["items"] is not None else set()):

@@ -1,12 +1,15 @@
 """Filling in a task's expressions as it is about to run: its items, its options and each item's parameters."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slotwise.common.digest import digest, numbered
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.files import UTF_8
 from slotwise.engine.plan import Task
 from slotwise.engine.units import Work
 from slotwise.pipelines.language.files import located
@@ -52,25 +55,25 @@ class Filling:
     def fill(self, value: Any, item: Item, keep_types: bool = False) -> Any:
         if self.listed is None:
             return self.scope.fill(value, None, keep_types)
-        try:
+        with _naming(item):
             return self.scope.fill(value, item.values, keep_types)
-        except SlotwiseError as error:
-            raise SlotwiseError(f"{error.message.removesuffix('.')} ({item.place}).", error.remedy) from None
 
-    def parameters(self, also: str | None = None) -> tuple[Parameters, list[Item]]:
+    def parameters(self, also: str | None = None, takes_null: bool = True) -> tuple[Parameters, list[Item]]:
         """`param`, and what each item lays over it: its fields, unless `param` picks from them.
 
         The field `also` goes with those that are picked.
         """
         param = self.task.options.get("param") or {}
+        fill = partial(self.scope.fill, keep_types=True) if takes_null else self.scope.fill_parameters
         if self.listed is None or not uses(param, "item"):
-            return self.scope.fill(param, keep_types=True), self.items
-        return {}, [
-            Item(
-                {n: v for n, v in item.values.items() if n == also} | self.fill(param, item, True), item.place
-            )
-            for item in self.listed
-        ]
+            return fill(param), self.items
+
+        def picked(item: Item) -> Item:
+            with _naming(item):
+                extra = {name: value for name, value in item.values.items() if name == also}
+                return Item(extra | fill(param, item.values), item.place)
+
+        return {}, list(map(picked, self.listed))
 
     def options_of(self, item: Item) -> Item:
         """All options for one item. `param` keeps its types, a list may be one expression, and all else is text."""
@@ -96,14 +99,24 @@ class Filling:
         return {**options, "items": self.listed and [item.values for item in self.listed]}
 
 
-def items_of(for_each: Any, scope: Scope, folder: Path) -> tuple[Scope, list[Item] | None]:
+@contextmanager
+def _naming(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except SlotwiseError as error:
+        raise SlotwiseError(f"{error.message.removesuffix('.')} ({item.place}).", error.remedy) from None
+
+
+def items_of(
+    for_each: Any, scope: Scope, folder: Path, encoding: str = UTF_8
+) -> tuple[Scope, list[Item] | None]:
     """The scope in which a task's items are read, and those items."""
     if for_each is None:
         return scope, None
     expression = sole_expression(for_each)
     found = scope.fill(located(folder, for_each) if isinstance(for_each, str) else for_each, keep_types=True)
     if expression is None or (isinstance(found, str) and not uses(for_each, "tasks")):
-        return scope, load_items(found)
+        return scope, load_items(found, encoding)
     if not isinstance(found, list):
         fields = (
             f"Name the field that holds it: {', '.join(map(str, found))}."

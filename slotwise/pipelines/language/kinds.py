@@ -23,7 +23,7 @@ from slotwise.service import Adapter, Service
 from slotwise.values.references import expressions
 
 # The shared options that any task may have beside its name. Its `items` are called `for_each`.
-TASK_KEYS = ("concurrency", "weight", "key", "limit", "retries", "timeout")
+TASK_KEYS = ("concurrency", "weight", "key", "limit", "retries", "timeout", "encoding")
 # The shared options that may stand under the kind of a remote task.
 REMOTE_KEYS = tuple(name for name in SHARED if name not in OF_THE_COMMAND)
 
@@ -87,6 +87,8 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
 
     file_keys: ClassVar[tuple[str, ...]] = ("items",)
     is_polled: ClassVar[bool] = True
+    # Whether a parameter may be null. Most services would get the text null.
+    takes_null: ClassVar[bool] = False
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
@@ -109,7 +111,7 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
     @classmethod
     def work(cls, filling: Filling) -> Work:
         service, options = registry.find(str(filling.task.kind)), filling.options(cls.file_keys)
-        shared, own = filling.parameters(also=filling.task.policy.weight)
+        shared, own = filling.parameters(filling.task.policy.weight, cls.takes_null)
         # A file whose name is filled in only now is no part of the task's definition.
         chosen = [
             _contents(options[key])
@@ -120,7 +122,7 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
 
         def adapter() -> Adapter:
             if not is_own_flow:
-                return cls.adapter(service, options)
+                return cls.adapter(service, options, filling.task.encoding)
             from slotwise.engine.subflow_adapter import SubflowAdapter
 
             flow = registry.load(service, service.flow)
@@ -137,7 +139,7 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
         )
 
     @classmethod
-    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
+    def adapter(cls, service: Service, options: dict[str, Any], encoding: str) -> Adapter:
         return adapter_of(service, options)
 
 

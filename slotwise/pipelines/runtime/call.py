@@ -33,7 +33,7 @@ class PipelineCall(Call):
     loaded: dict[object, Any] = field(default_factory=dict)
 
     def work(self, task: Task, scope: Scope) -> Work:
-        filling = Filling(task, self, *items_of(task.for_each, scope, self.folder))
+        filling = Filling(task, self, *items_of(task.for_each, scope, self.folder, task.encoding))
         return kind_named(str(task.kind)).work(filling)
 
     def run_fields(self) -> Mapping[str, Any]:

@@ -35,7 +35,7 @@ class Databricks(RemoteKind):
             yield task.problem([kind], what, "Name a job, or a spec's file.")
 
     @classmethod
-    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
+    def adapter(cls, service: Service, options: dict[str, Any], encoding: str) -> Adapter:
         from slotwise.services.databricks.adapter import DatabricksAdapter
 
-        return DatabricksAdapter(**{"credentials": "default", **options})
+        return DatabricksAdapter(**{"credentials": "default", **options}, encoding=encoding)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.files import UTF_8
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.engine.fan_out import InParts
@@ -17,9 +18,10 @@ from slotwise.engine.results import Run
 from slotwise.service import Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.sql import results
 from slotwise.services.sql.binding import bind, quoted_name
+from slotwise.services.sql.inserts import Column
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
-from slotwise.services.sql.steps import Step, plan_steps
+from slotwise.services.sql.steps import RUN_THE_REST, Step, plan_steps
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Session:
     lost: bool = False
     # How many of the last request's `inserts` have been carried out.
     inserted: int = 0
+    # What `columns_of` has said of each table since the last statement that could change one.
+    tables: dict[str, Sequence[Column] | None] = field(default_factory=dict)
 
 
 class Handle(NamedTuple):
@@ -101,14 +105,14 @@ class Engine(InParts):
         self._unused: set[str] = set()
         self._secrets: set[str] = set()
 
-    def loaded(self, file: str | None, query: str | None = None) -> Self:
+    def loaded(self, file: str | None, query: str | None = None, encoding: str = UTF_8) -> Self:
         """Read the script that this engine is to run, and refuse it if it cannot work here."""
         if (file is None) == (query is None):
             raise UsageError("Give either a file of SQL or --query.")
         statements = (
             parse_script(str(query), "query", self.dialect)
             if file is None
-            else read_script(file, self.dialect)
+            else read_script(file, self.dialect, encoding)
         )
         self.check_statements(statements)
         self.steps = plan_steps(statements, self.rolls_back_ddl)
@@ -189,9 +193,9 @@ class Engine(InParts):
     def check_statements(self, statements: Sequence[Statement]) -> None:
         """Raise for a statement that this engine would not run as the script means it."""
 
-    def can_group_inserts(self, session: Session) -> bool:
-        """Whether `send` takes a request with `inserts`. Outside a transaction it opens one for them, and stops
-        before the first that fails."""
+    def can_group(self, session: Session, statement: Statement, in_transaction: bool) -> bool:
+        """Whether `send` takes this among a request's `inserts`. Outside a transaction it opens one for them, and
+        stops before the first that fails."""
         return False
 
     def transaction_of(self, session: Session, request: StatementRequest) -> str:
@@ -224,5 +228,5 @@ class Engine(InParts):
 def write_outcome_unknown(why: str) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"Whether this write ran cannot be told, so it was not sent again. {why}",
-        "Look at the database. Then run what is left to do as a script of its own.",
+        f"Look at the database. {RUN_THE_REST}",
     )

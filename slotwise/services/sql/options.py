@@ -22,6 +22,7 @@ class Sql(RemoteKind):
     """Run a SQL file or a query."""
 
     file_keys = ("items", "file")
+    takes_null = True
 
     file: v.Word | None = Field(default=None, description="A file of SQL statements.")
     query: v.Word | None = Field(default=None, description="The SQL itself, in place of a file.")
@@ -50,8 +51,8 @@ class Sql(RemoteKind):
             yield from _check_script(task, DIALECTS[engine] if engine else None)
 
     @classmethod
-    def adapter(cls, service: Service, options: dict[str, Any]) -> Adapter:
-        engine = connect(options["connection"]).loaded(options.get("file"), options.get("query"))
+    def adapter(cls, service: Service, options: dict[str, Any], encoding: str) -> Adapter:
+        engine = connect(options["connection"]).loaded(options.get("file"), options.get("query"), encoding)
         return engine.writing_to(options.get("output"))
 
 
@@ -65,7 +66,7 @@ def _check_script(task: Entry, dialect: str | None) -> Iterator[Problem]:
 
     place, given = ("sql", "file" if file else "query"), _given(task)
     try:
-        text, source = (script_text(str(file)), str(file)) if file else (str(query), "query")
+        text, source = (script_text(str(file), task.encoding), str(file)) if file else (str(query), "query")
         if not dialect:
             return refuse_templates(text, source)
         statements = parse_script(text, source, dialect)

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
+from zoneinfo import available_timezones
 
 from slotwise.common.errors import UsageError
+from slotwise.common.files import UTF_8, check_encoding
 
 ROLES = ("date", "open", "volume", "ticker")
 
@@ -16,7 +18,8 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
+    encoding: str = UTF_8
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
         for role, header in self.columns.items():
@@ -31,10 +34,6 @@ class ReadOptions:
             raise UsageError(f"--date-order cannot be {self.date_order!r}", "Give dmy or mdy.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal cannot be {self.decimal!r}", "Give a point or a comma.")
-        try:
-            "a".encode(self.encoding)
-        except (LookupError, ValueError):
-            raise UsageError(
-                f"--encoding {self.encoding!r} is not a text encoding",
-                "Give a name such as utf-8, cp1252 or utf-16.",
-            ) from None
+        check_encoding(self.encoding)
+        if self.timezone is not None and self.timezone not in available_timezones():
+            raise UsageError(f"--timezone cannot be {self.timezone!r}", "Give one such as America/New_York.")

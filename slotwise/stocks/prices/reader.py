@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.stocks.prices.cells import BadFile, Column, DataRows, Grid, scalar
+from slotwise.common.files import BadFile
+from slotwise.common.workbook import is_workbook
+from slotwise.stocks.prices.cells import Column, DataRows, Grid, scalar
 from slotwise.stocks.prices.columns import roles, scale, words
 from slotwise.stocks.prices.containers import decompress
 from slotwise.stocks.prices.dates import read_dates
@@ -17,6 +19,7 @@ from slotwise.stocks.prices.numbers import read_numbers
 from slotwise.stocks.prices.options import ReadOptions
 from slotwise.stocks.prices.rows import check_last_cell, read_row_by_row
 from slotwise.stocks.prices.tickers import read_tickers
+from slotwise.stocks.prices.workbook import sheets
 
 _CLOCK_WORDS = {"time", "zeit", "uhrzeit", "heure", "hora", "ora", "tijd", "tid", "aika"}
 
@@ -54,9 +57,7 @@ def _with_location(name: str, grid: Grid | None = None) -> Iterator[None]:
 
 
 def _grids(data: bytes, encoding: str) -> Sequence[Grid]:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from slotwise.stocks.prices.workbook import sheets
-
+    if is_workbook(data):
         return sheets(data)
     if data.startswith(b"PAR1"):
         from slotwise.stocks.prices.parquet import read_parquet
@@ -113,7 +114,7 @@ def _convert(
     rows, series = len(body.lines), header.series
     text = grid.data if isinstance(grid, Delimited) else None
     if text and text[-1:] not in b'\r\n"':
-        check_last_cell(text, header, body, warnings.append)
+        check_last_cell(text, header, body)
 
     def other_columns() -> Column | None:
         positions = [
@@ -124,7 +125,7 @@ def _convert(
         ]
         return fetch(positions).column(*positions) if positions else None
 
-    dates = read_dates(body.column(header.date), options.date_order, not text, warnings.append)
+    dates = read_dates(body.column(header.date), options.date_order, options.timezone, not text)
     empty = pa.nulls(rows, pa.string())
     volume_cells = [empty if one.volume is None else body.columns[one.volume] for one in series]
     volume_names = {header.names[one.volume] for one in series if one.volume is not None}
@@ -145,10 +146,6 @@ def _convert(
         tickers = read_tickers(body.column(header.ticker), label, warnings.append)
     else:
         tickers = pa.concat_arrays([pa.repeat(scalar(one.ticker or label), rows) for one in series])
-        if rows >= 10 and rows >= 1.5 * len(dates.unique()):
-            warnings.append(
-                "many rows share a date; if they belong to several tickers, say --column ticker=HEADER"
-            )
     dates = pa.concat_arrays([dates] * len(series))
     return Prices(
         pa.table([tickers, dates, opens, volumes], ["ticker", "date", "open", "volume"]), tuple(warnings)

@@ -5,14 +5,15 @@ A row with a date is data. Any other row is passed over only where it cannot be 
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slotwise.common.files import BadFile
 from slotwise.common.text import count
-from slotwise.stocks.prices.cells import BadFile, DataRows, Grid, Row, quote_cell
+from slotwise.stocks.prices.cells import DataRows, Grid, Row, quote_cell
 from slotwise.stocks.prices.columns import roles, scale, words
 from slotwise.stocks.prices.dates import NOT_A_DATE, is_date, starts_like_date
 from slotwise.stocks.prices.delimited import DOWNLOAD_AGAIN, SEPARATORS, error_page
@@ -38,7 +39,7 @@ def read_row_by_row(grid: Grid, header: Header, positions: Sequence[int]) -> Dat
     return DataRows({position: pa.concat_arrays(arrays) for position, arrays in chunks.items()}, lines)
 
 
-def check_last_cell(text: bytes, header: Header, body: DataRows, warn: Callable[[str], None]) -> None:
+def check_last_cell(text: bytes, header: Header, body: DataRows) -> None:
     """A file with no final line end may be complete, or cut within its last field. Look for signs of a cut."""
     position = len(header.names) - 1
     if position not in body.columns or len(body.lines) < 3:
@@ -50,9 +51,8 @@ def check_last_cell(text: bytes, header: Header, body: DataRows, warn: Callable[
         return
     cause = f"the file ends in {quote_cell(last)} with no line end, so it may have been cut short"
     is_year_cut = position == header.date and len(before) - len(last) > 1 and before[-4:].isdigit()
-    if position not in (header.ticker, header.date):
-        warn(cause)
-    elif is_year_cut or (position == header.ticker and before.startswith(last)):
+    is_number_cut = position not in (header.ticker, header.date)
+    if is_number_cut or is_year_cut or (position == header.ticker and before.startswith(last)):
         raise BadFile(cause, "Download it again, or end the line if it is whole.", body.lines[-1])
 
 
@@ -206,4 +206,8 @@ def _not_data(row: Row, header: Header, what: str) -> BadFile:
         )
     date = cells[header.date].strip() if header.date < len(cells) else ""
     problem = f"{quote_cell(date)} is not a date" if date else "the date is missing"
-    return BadFile(f"{problem}, yet the line {what}", f"Correct or remove it. {NOT_A_DATE}", line)
+    return BadFile(
+        f"{problem}, yet the line {what}",
+        f"Correct it, or remove it if it holds no price. {NOT_A_DATE}",
+        line,
+    )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.services.sql.binding import bind
-from slotwise.services.sql.script import read_script
+from slotwise.services.sql.script import parse_script, read_script
 from slotwise.services.sql.steps import plan_steps, remaining
 
 DIALECTS = ["databricks", "duckdb", "postgres", "snowflake"]
@@ -118,7 +118,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ("SELECT 1;\nSELECT\n'open;\nSELECT 2", "postgres", "s.sql:3: a string"),
         ("SELECT 1;\nBEGIN\nSELECT 2;", "databricks", "s.sql:2: this block has no END"),
         ("-- nothing\n;", "duckdb", "s.sql:1: the file holds no statement"),
-        ("SELECT 1".encode("utf-16"), "duckdb", "s.sql:1: the text is not UTF-8"),
+        ("SELECT\n'é'".encode("cp1252"), "duckdb", "s.sql:2: the text is not UTF-8"),
         ("SELECT 1".encode("utf-16-le"), "duckdb", "s.sql:1: the text is not UTF-8"),
         ("SELECT 1;" * 100_001, "duckdb", "more than 100,000 statements"),
         ("SELECT 1;\nBEGIN;\nDELETE FROM t", "postgres", "s.sql:2: this transaction never ends"),
@@ -220,3 +220,23 @@ def test_a_transaction_that_ddl_may_have_committed_in_part_is_not_run_again(read
 
     with pytest.raises(SlotwiseError, match="may have committed part of it"):
         remaining(steps, finished=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("\\c shop", "It changes the database"),
+        ("\\connect shop;", "It changes the database"),
+        ("SELECT 2 \\c shop", "It changes the database"),
+        ("\\i tables.sql", "It runs another file"),
+        ("\\copy t FROM 't.csv'", "It moves rows"),
+        ("\\set AUTOCOMMIT off", "may do something else without it"),
+        ("SELECT 'DROP TABLE t' \\gexec", "may do something else without it"),
+        ("\\timing on", "remove it"),
+    ],
+)
+def test_only_a_psql_command_that_changes_no_data_may_just_be_removed(line, remedy):
+    with pytest.raises(SlotwiseError, match=r"s\.sql:3: \\\w+ is a command of psql") as refusal:
+        parse_script(f"\\set ON_ERROR_STOP on\nSELECT '\\c';\n{line}\nSELECT 1;", "s.sql", "postgres")
+
+    assert remedy in refusal.value.remedy
