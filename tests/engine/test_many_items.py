@@ -6,7 +6,7 @@ from collections import Counter
 
 from prefect import get_client
 
-from slotwise.engine import task_runs
+from slotwise.engine import views
 from slotwise.server.run_tree import task_runs_of
 from slotwise.testing import HELD, active, item, meanwhile, most_at_once, starts
 from tests.support.processes import wait_until
@@ -15,7 +15,7 @@ from tests.support.processes import wait_until
 def test_short_items_share_a_task_run_and_a_long_or_failed_one_gets_its_own(
     remote, drive, caplog, monkeypatch
 ):
-    monkeypatch.setattr(task_runs, "LONG_SECONDS", 2)
+    monkeypatch.setattr(views, "LONG_SECONDS", 2)
     items = [item("long", HELD), item("bad", fail=9), *(item(f"i{n}") for n in range(60))]
 
     def end_the_long_one():

@@ -95,16 +95,18 @@ def test_of_two_resumes_at_once_one_finishes_the_run(remote, drive, tmp_path):
     assert starts(remote) == {each["name"]: 1 for each in items}
 
 
-def test_a_new_run_warns_of_a_live_one_on_the_same_work_and_ctrl_c_is_a_cancel(remote, drive, caplog):
+def test_the_same_work_runs_beside_a_live_run_only_when_asked_to_and_ctrl_c_is_a_cancel(remote, drive):
     def end_the_second():
         wait_until(lambda: remote.jobs[1:])[0].finish()
 
     with drive.process([item("a", HELD)]) as first:
         drive.until(lambda: active(remote))
+        refused = drive([item("a", HELD)])
         with meanwhile(end_the_second):
-            assert drive([item("a", HELD)]).returncode == 0
+            assert drive([item("a", HELD)], "--run-anyway").returncode == 0
         first.send_signal(signal.SIGINT)
 
         assert first.wait() == 130
-    assert f"({drive.flow_run_id()}) is doing the same work now" in caplog.text
+    assert (refused.returncode, len(remote.jobs)) == (1, 2)
+    assert f"({drive.flow_run_id()}) has the same work still going" in refused.stderr
     assert state_of(drive.flow_run_id()).is_cancelled()

@@ -10,6 +10,7 @@ import pytest
 from slotwise.service import Attempt, NotFound, OutcomeUnknown, Phase
 from slotwise.services.containers.program import Program
 from slotwise.services.local.adapter import LocalAdapter, reopen
+from slotwise.values.references import Scope
 from tests.support.git import commit
 from tests.support.processes import wait_until
 
@@ -36,7 +37,7 @@ def begin(tmp_path, unique):
 
     def start(code, expected):
         checkout = {"repository": commit(tmp_path / "code", {"run.py": code}), "main_file": "run.py"}
-        job = LocalAdapter(Program(args=[str(file)], checkout=checkout), {})
+        job = LocalAdapter(Program(args=[str(file)], checkout=checkout), Scope({"parameters": {}}))
         attempt = Attempt(unique, job.prepare({}), datetime.now(UTC))
         run = job.start(attempt)
         wait_until(lambda: len(file.read_text().split()) == expected)
