@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from slotwise.engine.mapping import fan_out
     from slotwise.engine.results import Run, RunsFailed
     from slotwise.pipelines.runtime.task_graph import TaskGraph
+    from slotwise.pipelines.schedule.dated_runs import ForDate
 
 __all__ = [
+    "ForDate",
     "Run",
     "RunsFailed",
     "SlotwiseError",
@@ -25,6 +27,7 @@ __all__ = [
 
 # Imported on first use: most of them bring Prefect, which `slotwise --help` must not wait for.
 _HOMES = {
+    "ForDate": "pipelines.schedule.dated_runs",
     "Run": "engine.results",
     "RunsFailed": "engine.results",
     "TaskGraph": "pipelines.runtime.task_graph",

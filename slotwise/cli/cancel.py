@@ -4,7 +4,7 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.output import Format, write_rows
 
 
-def cancel(flow_run: str, /, *, format: Format = "table") -> None:
+def cancel(flow_run: str, /, *, environment: str | None = None, format: Format = "table") -> None:
     """Cancel a run, and the remote runs that it has going or left behind after a kill.
 
     Example: `slotwise cancel "adf copy_table"`
@@ -13,6 +13,8 @@ def cancel(flow_run: str, /, *, format: Format = "table") -> None:
     ----------
     flow_run
         The flow run's id or name. A subflow stands for the topmost run above it.
+    environment
+        Look only at the runs of this environment.
     format
         How to print the result.
     """
@@ -26,7 +28,7 @@ def cancel(flow_run: str, /, *, format: Format = "table") -> None:
     from slotwise.state.ledger.task_records import UNKNOWN
 
     with prefect_server(), get_client(sync_client=True) as client:
-        overview = Overview(find_root(client, flow_run, must_be_sure=True))
+        overview = Overview(find_root(client, flow_run, environment, must_be_sure=True))
         state = overview.flow_run.state
         # The state comes first, so that a live process starts no more and recovery does not revive the run.
         if not (state and state.is_final()) or state.is_crashed():

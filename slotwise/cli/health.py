@@ -52,12 +52,21 @@ def check_pool(client: SyncPrefectClient) -> Iterator[Finding]:
 
 
 def check_recovery(client: SyncPrefectClient) -> Finding:
+    if not recovery.is_turned_off() and (why := recovery.why_impossible(client)):
+        return Finding("recovery", "FAILED", why, "Switch that service on, or run `slotwise recovery off`.")
     if seconds := recovery.seconds_of_silence(client):
         detail = (
             f"A run is taken over after {seconds:.0f} s of silence, at most {recovery.MOST_RECOVERIES} times."
         )
         return Finding("recovery", "on", detail)
-    return Finding("recovery", "off", "A run whose worker dies waits for a person.", "slotwise recovery on")
+    why = (
+        "Someone has turned it off."
+        if recovery.is_turned_off()
+        else "Its automations are missing or switched off."
+    )
+    return Finding(
+        "recovery", "off", f"{why} A run whose worker dies waits for a person.", "slotwise recovery on"
+    )
 
 
 def check_plug_ins() -> Iterator[Finding]:

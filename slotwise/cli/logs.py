@@ -7,7 +7,13 @@ from slotwise.common.text import printable
 
 
 def logs(
-    flow_run: str, task: str | None = None, /, *, follow: bool = False, format: Format = "table"
+    flow_run: str,
+    task: str | None = None,
+    /,
+    *,
+    follow: bool = False,
+    environment: str | None = None,
+    format: Format = "table",
 ) -> None:
     """Print the log of a run with all its subflows, or of one task or item.
 
@@ -21,6 +27,8 @@ def logs(
         A task or an item, as `slotwise status` names it.
     follow
         Go on printing new lines until the run ends.
+    environment
+        Look only at the runs of this environment.
     format
         How to print the result.
     """
@@ -31,7 +39,7 @@ def logs(
     from slotwise.cli.server import prefect_server
 
     with prefect_server(), get_client(sync_client=True) as client:
-        reader = LogReader(client, find_root(client, flow_run), task)
+        reader = LogReader(client, find_root(client, flow_run, environment), task)
         lines = reader.follow(sys.stdout.flush) if follow else reader.new_lines()
         if format != "table":
             write_rows(LogLine._fields, (line._replace(time=line.time.isoformat()) for line in lines), format)  # type: ignore[arg-type]

@@ -91,6 +91,7 @@ def run(
     resume: bool = False,
     start: Annotated[Tasks, Parameter(name="--from")] = None,
     only: Tasks = None,
+    rerun: bool = False,
     keep_changed: bool = False,
     run_anyway: bool = False,
     platform: PlatformFile = None,
@@ -112,6 +113,8 @@ def run(
         In the newest finished run, run this task and all that depend on it again.
     only
         In the newest finished run, run this task alone again.
+    rerun
+        With --date, run the tick anew though it has had its run.
     keep_changed
         When continuing a run, keep what has succeeded though it has since been edited.
     run_anyway
@@ -120,6 +123,8 @@ def run(
     if start and only:
         raise UsageError("--from and --only do not go together.")
     again = start or only or []
+    if rerun and (resume or again or not date):
+        raise UsageError("--rerun goes with --date, and not with --resume, --from or --only.")
     if keep_changed and not (resume or again):
         raise UsageError("--keep-changed goes with --resume.")
     source, given = _one_pipeline(path, platform, param)
@@ -127,14 +132,16 @@ def run(
     from slotwise.cli.server import prefect_server
     from slotwise.engine.results import RunsFailed
     from slotwise.pipelines.build import run as running
+    from slotwise.pipelines.build.plan import timetable
+    from slotwise.pipelines.schedule.timetable import Timetable
     from slotwise.state.ledger.task_records import Resume
 
-    time = running.tick_on(source, date) if date else None
+    time = Timetable(**timetable(source)).tick_on(date, "--date") if date else None
     request = Resume(again, bool(only), keep_changed) if resume or again else None
     failure = None
     try:
         with prefect_server():
-            runs = running.run(source, platform, given, time, request, run_anyway)
+            runs = running.run(source, platform, given, time, request, rerun, run_anyway)
     except RunsFailed as error:
         failure, runs = error, list(error.runs)
     columns = ["task", "state", "duration", *([] if format == "table" else ["error"])]
@@ -156,6 +163,8 @@ def backfill(
     concurrency: int = 1,
     rerun: bool = False,
     plan: bool = False,
+    deployed: bool = False,
+    detach: bool = False,
     param: Values = None,
     platform: PlatformFile = None,
     format: Shown = "table",
@@ -178,12 +187,19 @@ def backfill(
         Run the ticks that have succeeded too.
     plan
         Start nothing; show what would be done for each tick.
+    deployed
+        Run the ticks on the workers of the pipeline's deployment. That goes on if this command ends.
+    detach
+        With --deployed, do not wait for the runs.
     """
     source, given = _one_pipeline(path, platform, param)
 
     from slotwise.cli.backfill import run_backfill
 
-    run_backfill(source, platform, given, (start, to), concurrency, rerun, plan, format)
+    if detach and not deployed:
+        raise UsageError("--detach goes with --deployed.")
+    how: Any = "plan" if plan else "detach" if detach else "deployed" if deployed else "here"
+    run_backfill(source, platform, given, (start, to), concurrency, rerun, how, format)
 
 
 @pipeline.command
@@ -219,7 +235,7 @@ def deploy(
     prune
         Also remove the deployments that were made from these folders, and whose YAML is gone.
     """
-    from slotwise.pipelines.language.sources import load
+    from slotwise.pipelines.language.sources import load, platform_of
 
     paths = paths or HERE
     sources = load(paths, platform, may_be_empty=prune)
@@ -227,9 +243,12 @@ def deploy(
     from slotwise.cli.server import prefect_server
     from slotwise.pipelines.build import deploy as deployments
 
+    pruned = [(path, platform_of(path, platform)) for path in paths] if prune else []
     wanted = [deployments.prepare(source) for source in sources]
     with prefect_server():
-        write_rows(["deployment", "state"], list(deployments.deploy(wanted, paths if prune else ())), format)
+        write_rows(["deployment", "state"], list(deployments.deploy(wanted, pruned)), format)
+        if warning := deployments.ensure_recovery():
+            print(warning, file=sys.stderr)
 
 
 @pipeline.command

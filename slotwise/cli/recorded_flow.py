@@ -1,8 +1,7 @@
 """Loading the flow of an earlier run again, from where that run or its deployment says that it is."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,9 @@ from prefect.flows import load_flow_from_entrypoint
 from slotwise.common.errors import SlotwiseError
 from slotwise.engine.overview import Overview
 from slotwise.pipelines.build.run import flow_of
-from slotwise.pipelines.bundle import pull_step, unpack
+from slotwise.pipelines.bundle import pull_step
 from slotwise.pipelines.language.sources import load
+from slotwise.pipelines.runtime.pinning import deployed_flow
 
 _SAME_COMMAND = "Run its own command again, with --resume."
 
@@ -50,12 +50,8 @@ def deployed_pipeline(client: SyncPrefectClient, run: FlowRun) -> Iterator[Flow[
         deployment = client.read_deployment(run.deployment_id) if run.deployment_id else None
     except ObjectNotFound:
         deployment = None
-    if not (deployment and (step := pull_step(deployment))):
-        yield None
-        return
-    with tempfile.TemporaryDirectory(prefix="slotwise-") as folder:
-        unpack(str(Path(folder, step["folder"])), step["archive"], "", "")
-        yield _loaded(f"{folder}/{deployment.entrypoint}")
+    with deployed_flow(deployment) if deployment and pull_step(deployment) else nullcontext() as flow:
+        yield flow
 
 
 def _loaded(entrypoint: str) -> Flow[..., Any]:

@@ -41,7 +41,7 @@ def on(*, after: int = 90, format: Format = "table") -> None:
 
 @recovery.command
 def off(*, format: Format = "table") -> None:
-    """Turn recovery off.
+    """Turn recovery off, until someone turns it on again. No deploy does.
 
     Example: `slotwise recovery off`
 
@@ -57,9 +57,11 @@ def _switch(after: int | None, format: Format) -> None:
     from prefect.client.orchestration import get_client
 
     from slotwise.cli.server import prefect_server
-    from slotwise.server.recovery import MOST_RECOVERIES, turn_off, turn_on
+    from slotwise.server.recovery import MOST_RECOVERIES, turn_off, turn_on, why_impossible
 
     with prefect_server(), get_client(sync_client=True) as client:
+        if after and (why := why_impossible(client)):
+            raise SlotwiseError(why, "Switch that service on.")
         if after:
             turn_on(client, after)
         else:

@@ -33,6 +33,7 @@ def resume(
     start: Annotated[Words, Parameter(name="--from")] = None,
     keep_changed: bool = False,
     detach: bool = False,
+    environment: str | None = None,
     format: Format = "table",
 ) -> None:
     """Continue a run with its own arguments: keep what succeeded, re-attach to what runs, and start the rest.
@@ -51,12 +52,14 @@ def resume(
         Keep what has succeeded though it has since been edited.
     detach
         Do not wait for a deployed run, which a worker continues.
+    environment
+        Look only at the runs of this environment.
     format
         How to print the result.
     """
     request = Resume(start or [], keep_changed=keep_changed)
     with prefect_server(), get_client(sync_client=True) as client:
-        overview = Overview(find_root(client, flow_run, must_be_sure=True))
+        overview = Overview(find_root(client, flow_run, environment, must_be_sure=True))
         run = overview.flow_run
         if run.state and run.state.is_completed() and not (start or plan):
             _say(f"The run {run.name!r} has succeeded, so there is nothing to continue.")

@@ -16,6 +16,7 @@ from slotwise.common.output import Format, write_rows
 from slotwise.common.text import duration, printable
 from slotwise.compat.log_messages import cause_in
 from slotwise.engine.overview import Overview, StatusRow
+from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.server.run_tree import flow_runs_under, task_runs_of
 from slotwise.state.ledger.task_records import RUNNING
 
@@ -71,7 +72,8 @@ def _summary(overview: Overview, rows: Sequence[StatusRow]) -> str:
     states = Counter(row.state for row in rows if row.item is not None or row.task not in with_items)
     counts = ", ".join(f"{number:,} {state}" for state, number in states.items())
     run, killed = overview.flow_run, " (its process is gone)" if overview.was_killed else ""
-    return f"{run.name} ({run.id}): {overview.state}{killed}. {counts}".strip()
+    where = f" in {name}" if (name := Environment.of(run).name) not in ("", DEFAULT) else ""
+    return f"{run.name} ({run.id}){where}: {overview.state}{killed}. {counts}".strip()
 
 
 def _prefect_task_runs(overview: Overview) -> Iterator[StatusRow]:

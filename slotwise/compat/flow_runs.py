@@ -39,6 +39,14 @@ def is_started_by_a_worker(flow_run_id: UUID) -> bool:
     return os.environ.get("PREFECT__FLOW_RUN_ID", "").replace("-", "") == flow_run_id.hex
 
 
+def is_rescheduled_after_an_eviction() -> bool:
+    """Whether Prefect or the cluster starts this run again when its pod gets SIGTERM, as on a Kubernetes work pool."""
+    return os.environ.get("PREFECT_FLOW_RUN_EXECUTE_SIGTERM_BEHAVIOR", "").lower() in (
+        "reschedule",
+        "relinquish",
+    )
+
+
 def has_generated_name(flow_run: FlowRun) -> bool:
     """Whether the name is one of Prefect's random ones, such as `radiant-wolf`, and so nobody's choice."""
     from coolname.data import config

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from slotwise.common.stop import Stop, stop_with
+from slotwise.compat.leases import is_for_a_lost_lease
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine import actions as a
 from slotwise.engine.fan_out import FanOutRun
@@ -23,7 +24,7 @@ from slotwise.engine.units import Call, Past, PipelineRun, TaskRun, Unit
 from slotwise.engine.views import Views
 from slotwise.server.cancellation import stopping_on_cancel
 from slotwise.server.limit import SharedLimit
-from slotwise.state.durations import MOST_REMEMBERED, ItemKey, remember
+from slotwise.state.durations import MOST_REMEMBERED, ItemKey, in_environment, remember
 from slotwise.state.history import History
 
 # A stop is noticed within this time, and so is Prefect's timeout of a flow, which reaches only running Python code.
@@ -43,7 +44,7 @@ class Executor:
         self._limits: dict[str, SharedLimit] = {}
         self._durations: dict[str, list[tuple[ItemKey, float]]] = {}
         self._replies: SimpleQueue[tuple[a.Action, Any]] = SimpleQueue()
-        self._resources, self._lock = ExitStack(), threading.Lock()
+        self._lock = threading.Lock()
         self._bug: BaseException | None = None
 
     def execute(self, call: Call, path: str, stop: Stop) -> PipelineRun:
@@ -60,8 +61,7 @@ class Executor:
         ):
             try:
                 thread.start()
-                while not over.wait(TICK_SECONDS):
-                    pass
+                self._wait(over)
             except BaseException as error:
                 clean_up.enter_context(ignore_signals())
                 stop.set("Interrupted", error)
@@ -71,6 +71,19 @@ class Executor:
         if self._bug:
             raise self._bug
         return scheduler.root
+
+    def _wait(self, over: threading.Event) -> None:
+        try:
+            while not over.wait(TICK_SECONDS):
+                pass
+        except BaseException as error:
+            if self._run.owner.has_lost_its_lease or not is_for_a_lost_lease(error, self._run.owner.root):
+                raise
+            self._run.owner.has_lost_its_lease = True
+            self._views.root.warning(
+                "The server has lost this run's lease, as in a restart. The run goes on."
+            )
+            self._wait(over)
 
     def _schedule(self, scheduler: Scheduler, over: threading.Event) -> None:
         threads, ticked_at = ThreadPoolExecutor(MOST_THREADS, "slot"), 0.0
@@ -96,7 +109,6 @@ class Executor:
             scheduler.root.stop.set("Interrupted", error)
         finally:
             threads.shutdown()
-            self._resources.close()
             over.set()
 
     def _carry_out(self, action: a.Action) -> None:
@@ -147,7 +159,7 @@ class Executor:
         name = str(task.spec.policy.limit)
         with self._lock:
             if name not in self._limits:
-                self._limits[name] = self._resources.enter_context(SharedLimit(name, task.stop).renewing())
+                self._limits[name] = SharedLimit(name, self._run.owner.root, self._run.stop)
         return self._limits[name]
 
     def _retry_a_part(self, unit: Unit, run: Run) -> bool:
@@ -174,7 +186,10 @@ class Executor:
         if positions := list(seconds)[-MOST_REMEMBERED:]:
             keys = duration_keys(task.work, task.spec.policy, positions)
             target = fan_out.adapter.target if fan_out else _history_of_calls(task)
-            self._remember(target, list(zip(keys, (seconds[at] for at in positions), strict=True)))
+            self._remember(
+                in_environment(target, task.work.environments),
+                list(zip(keys, (seconds[at] for at in positions), strict=True)),
+            )
         return outcomes
 
     def _remember(self, target: str, durations: list[tuple[ItemKey, float]]) -> None:

@@ -19,13 +19,19 @@ from prefect.states import Cancelled
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
 from slotwise.common.stop import CANCELLED, Stop, stopping
-from slotwise.compat.flow_runs import CancelledByUser, enclosing_contexts, is_started_by_a_worker
+from slotwise.compat.flow_runs import (
+    CancelledByUser,
+    enclosing_contexts,
+    is_rescheduled_after_an_eviction,
+    is_started_by_a_worker,
+)
 from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.cancel import cancel_unfinished, log_failed_cancels
 from slotwise.engine.results import Refused
 from slotwise.server import recovery
 from slotwise.server.lineage import current_lineage
+from slotwise.server.requests import patiently
 from slotwise.state.ledger.records import Record
 from slotwise.state.ledger.store import LedgerUnavailable
 from slotwise.state.ledger.writer import NotOwner
@@ -102,7 +108,10 @@ def _become_owner(run: ManagedRun) -> None:
         is_new_claim = not owner.writer.token and owner.claim(len(run.lineage) == 1, run.stop)
         if is_new_claim and root.run_count > 1 and root.state:
             close_subflows(root.id, root.state.timestamp, keep=[each.id for each in run.lineage])
-        if not (is_started_by_a_worker(root.id) and (seconds := recovery.seconds_of_silence(client))):
+        if not is_started_by_a_worker(root.id):
+            return
+        seconds = patiently(lambda: recovery.turn_on_by_default(client), run.stop)
+        if not (seconds or is_rescheduled_after_an_eviction()):
             return
         recoveries, was_cancelled = recovery.recoveries(client, root.id)
         if was_cancelled:
@@ -111,7 +120,7 @@ def _become_owner(run: ManagedRun) -> None:
             run.stop.set(CANCELLED)
             raise Abort("The run was cancelled before it was recovered.")
         owner.recovery_is_on, owner.may_be_recovered = True, recoveries < recovery.MOST_RECOVERIES
-        if is_new_claim:
+        if is_new_claim and seconds:
             recovery.start_heartbeats(root, seconds, owner.may_be_recovered)
 
 

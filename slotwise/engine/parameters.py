@@ -64,7 +64,9 @@ def order_of(work: Work, policy: Policy, target: str) -> Order:
     if policy.weight and not policy.sequential:
         sizes = [_weight(item, policy) for item in work.items]
     elif not policy.sequential:
-        sizes = estimate(target, list(duration_keys(work, policy, range(len(work.items)))), policy.key)
+        sizes = estimate(
+            target, list(duration_keys(work, policy, range(len(work.items)))), policy.key, work.environments
+        )
     slots = 1 if policy.sequential else policy.concurrency or work.concurrency
     return Order([label_of(item.values) for item in work.items], sizes, slots, policy.weight)
 

@@ -70,6 +70,7 @@ class Plan:
     name: str
     tasks: Sequence[Task]
     max_active_tasks: int | None = None
+    timeout: float | None = None
     alerts: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)
     # The YAML file, for the places in errors.

@@ -81,7 +81,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
         unopened.callback(adapter.close)
         parameters = prepare(adapter, work, policy, stop)
         if policy.limit:
-            SharedLimit(policy.limit, stop)
+            SharedLimit(policy.limit, run.owner.root, stop)
         order = order_of(work, policy, adapter.target)
         if options.plan:
             logger().info("%s", order.prediction)

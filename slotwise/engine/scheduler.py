@@ -81,6 +81,8 @@ class Scheduler:
 
     def _pipeline(self, pipeline: PipelineRun) -> Routine[None]:
         tasks = pipeline.tasks.values()
+        if seconds := pipeline.plan.timeout:
+            self._routines.after(seconds, partial(pipeline.stop.set, f"Timed out after {duration(seconds)}"))
         for task in tasks:
             end = task.round.end
             self._history.report(task.name, end if end and end.passed else End(WAITING))

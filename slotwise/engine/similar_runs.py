@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
@@ -17,6 +16,7 @@ from prefect.exceptions import ObjectNotFound
 from slotwise.engine.overview import Overview
 from slotwise.engine.results import Refused
 from slotwise.server.lineage import lineage
+from slotwise.server.run_times import is_dated
 from slotwise.server.run_tree import pages
 from slotwise.state.ledger.log import Log, chain, merged
 from slotwise.state.ledger.records import FanOut
@@ -113,12 +113,6 @@ def still_running(other: FlowRun) -> Refused:
 
 def is_same_tick(one: FlowRun, other: FlowRun) -> bool:
     return one.expected_start_time == other.expected_start_time or not (is_dated(one) or is_dated(other))
-
-
-def is_dated(run: FlowRun) -> bool:
-    """Whether the run stands for a time of its own, as a schedule's and a backfill's do, and not for now."""
-    due, made = run.expected_start_time, run.created
-    return run.auto_scheduled or bool(due and made and abs(due - made) > timedelta(minutes=1))
 
 
 def _earlier_calls(owner: Owner, tag: str, match: dict[str, Any] | None = None) -> Iterator[_Earlier]:

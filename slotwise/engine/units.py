@@ -33,6 +33,8 @@ class Work:
     shared: Parameters = field(default_factory=dict)
     parameters: Sequence[Item] = ()
     calls: "Sequence[Call]" = ()
+    # The names of the environment whose durations count, as `durations.estimate` takes them.
+    environments: Sequence[str] = ()
     # The kind's defaults.
     concurrency: int = CONCURRENCY
     poll: float = POLL
@@ -51,9 +53,10 @@ class Call(ABC):
 
     plan: Plan
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    # The name of its flow run, and the time that it stands for.
+    # The name of its flow run, the time that it stands for, and its labels.
     title: str = ""
     time: datetime | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @abstractmethod
     def work(self, task: Task, scope: Scope) -> Work:

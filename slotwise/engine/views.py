@@ -159,7 +159,14 @@ class Views(Observer):
             if unit.task not in self._tasks:
                 self._tasks[unit.task] = self._new_view(unit.task, None)
             call, parent = pipeline.call, self._tasks[unit.task]
-            view = SubflowView(parent, call.plan.name, call.title, _shown(call.parameters), time=call.time)
+            view = SubflowView(
+                parent,
+                call.plan.name,
+                call.title,
+                _shown(call.parameters),
+                time=call.time,
+                labels=call.labels,
+            )
             self._pipelines[pipeline], self._live_subflows[view] = view, pipeline.stop
         return self._pipelines[pipeline]
 

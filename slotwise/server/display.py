@@ -148,6 +148,7 @@ class SubflowView(View):
         parameters: Mapping[str, Any],
         after: Sequence[View] = (),
         time: datetime | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(parent.background, name, parent, "prefect.flow_runs")
 
@@ -162,7 +163,7 @@ class SubflowView(View):
             if time:
                 state = {"type": "SCHEDULED", "state_details": {"scheduled_time": time.isoformat()}}
             run = {"flow_id": str(self.background.flow_id(flow)), "name": name, "parameters": parameters}
-            run |= {"parent_task_run_id": key, "idempotency_key": key, "state": state}
+            run |= {"parent_task_run_id": key, "idempotency_key": key, "state": state, "labels": labels or {}}
             self.own_flow_run = UUID(client.request("POST", "/flow_runs/", json=run).json()["id"])
             if time:
                 client.set_flow_run_state(self.own_flow_run, Running(), force=True)

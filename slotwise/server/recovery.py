@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -16,8 +17,12 @@ from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry
+from prefect.variables import Variable
 
 MOST_RECOVERIES = 10
+DEFAULT_SECONDS = 90
+# The variable that says that someone has turned recovery off.
+_OFF = "slotwise-recovery-off"
 # Prefect allows no shorter wait for an event.
 LEAST_SECONDS = 10
 MOST_SECONDS = 86_400
@@ -46,7 +51,7 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
     silence = f"No heartbeat came for {seconds} s."
     detect = AutomationCore(
         name=_DETECT,
-        description="Made by `slotwise recovery on`.",
+        description="Part of slotwise's recovery. `slotwise recovery off` removes it.",
         trigger=EventTrigger(
             posture=Posture.Proactive,
             after={_HEARTBEAT},
@@ -58,7 +63,7 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
     )
     reschedule = AutomationCore(
         name=_RESCHEDULE,
-        description="Made by `slotwise recovery on`.",
+        description="Part of slotwise's recovery. `slotwise recovery off` removes it.",
         # It fires once for each announcement, which a run stops making when it has crashed too often.
         trigger=EventTrigger(
             after={_RECOVERABLE},
@@ -75,7 +80,7 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
     # Prefect can act twice on one silence, and then crashes the run that it has just rescheduled.
     reschedule_again = AutomationCore(
         name=_RESCHEDULE_AGAIN,
-        description="Made by `slotwise recovery on`.",
+        description="Part of slotwise's recovery. `slotwise recovery off` removes it.",
         trigger=EventTrigger(
             **each_run | {"match": each_run["match"] | {"prefect.state-message": [_AFTER_A_CRASH, silence]}},
             after={"prefect.flow-run.AwaitingRetry"},
@@ -90,12 +95,38 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
             client.update_automation(existing[0].id, automation)
         else:
             client.create_automation(automation)
+        # Two runs may have turned it on at the same moment.
+        for second in sorted(client.read_automations_by_name(automation.name), key=lambda each: each.id)[1:]:
+            client.delete_automation(second.id)
+    Variable.unset(_OFF)
 
 
 def turn_off(client: SyncPrefectClient) -> None:
+    Variable.set(_OFF, True, overwrite=True)
     for name in (_DETECT, _RESCHEDULE, _RESCHEDULE_AGAIN):
         for automation in client.read_automations_by_name(name):
             client.delete_automation(automation.id)
+
+
+def turn_on_by_default(client: SyncPrefectClient) -> float | None:
+    """Turn recovery on, unless someone has turned it off or switched an automation off. Returns as below."""
+    if not (is_turned_off() or client.read_automations_by_name(_DETECT) or why_impossible(client)):
+        with suppress(httpx.HTTPStatusError):
+            turn_on(client, DEFAULT_SECONDS)
+    return seconds_of_silence(client)
+
+
+def is_turned_off() -> bool:
+    return bool(Variable.get(_OFF))
+
+
+def why_impossible(client: SyncPrefectClient) -> str:
+    """What keeps this server from running automations, as far as it tells. Prefect Cloud shows no settings."""
+    with suppress(httpx.HTTPStatusError, KeyError, TypeError):
+        services = client.request("GET", "/admin/settings").json()["server"]["services"]
+        if not services["triggers"]["enabled"]:
+            return "The server runs no automations: its service `triggers` is switched off."
+    return ""
 
 
 def seconds_of_silence(client: SyncPrefectClient) -> float | None:
@@ -111,8 +142,12 @@ def seconds_of_silence(client: SyncPrefectClient) -> float | None:
 def recoveries(client: SyncPrefectClient, flow_run_id: UUID) -> tuple[int, bool]:
     """How often the run has been recovered since a person last scheduled it, and whether it was cancelled since."""
     number, was_cancelled = 0, False
-    for state in sorted(client.read_flow_run_states(flow_run_id), key=lambda state: state.timestamp):
-        if state.is_scheduled() and state.message in (_AFTER_A_CRASH, _AFTER_AN_EVICTION):
+    for before, state in pairwise(
+        sorted(client.read_flow_run_states(flow_run_id), key=lambda each: each.timestamp)
+    ):
+        # Prefect reschedules a run whose pod is evicted, and gives no message.
+        is_eviction = before.is_running() and state.name == "AwaitingRetry" and not state.message
+        if is_eviction or (state.is_scheduled() and state.message in (_AFTER_A_CRASH, _AFTER_AN_EVICTION)):
             number += 1
         elif state.is_scheduled() and state.name in ("Scheduled", "AwaitingRetry"):
             number, was_cancelled = 0, False

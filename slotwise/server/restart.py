@@ -8,6 +8,9 @@ from prefect.client.schemas import FlowRun
 from prefect.flow_engine import run_flow
 from prefect.states import AwaitingRetry, Pending
 from prefect.utilities.callables import get_call_parameters
+from prefect.utilities.urls import url_for
+
+from slotwise.common.logs import logger
 
 
 def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]) -> Any:
@@ -18,10 +21,13 @@ def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]
             earlier.id, Pending(name="Resuming" if earlier.run_count else "Pending"), force=True
         )
         reopened = client.read_flow_run(earlier.id)
+    logger().info("View at %s", url_for(reopened))
     return run_flow(flow, flow_run=reopened, parameters=get_call_parameters(flow.fn, (), parameters))
 
 
 def reschedule(deployed: FlowRun) -> None:
     """Put a deployment's run back in its work pool's queue."""
     with get_client(sync_client=True) as client:
-        client.set_flow_run_state(deployed.id, AwaitingRetry(), force=True)
+        client.set_flow_run_state(
+            deployed.id, AwaitingRetry(message="Resumed by `slotwise resume`."), force=True
+        )

@@ -46,7 +46,14 @@ def field_digests(item: object, first: Sequence[str]) -> dict[str, str]:
     return {name: digest(str(values[name]))[:8] for name in names[:MOST_FIELDS]}
 
 
-def estimate(target: str, items: Sequence[ItemKey], key: Sequence[str] | None = None) -> list[float | None]:
+def in_environment(target: str, environments: Sequence[str]) -> str:
+    """The name under which a pipeline's task keeps its durations. `environments` begins with the environment's name."""
+    return f"{target} in {environments[0]}" if environments and environments[0] else target
+
+
+def estimate(
+    target: str, items: Sequence[ItemKey], key: Sequence[str] | None = None, environments: Sequence[str] = ()
+) -> list[float | None]:
     """The seconds that each item took last time, or None for an item that is new.
 
     An item that has changed is recognised by the fields in `key`. Without those it is recognised by its fields
@@ -54,7 +61,9 @@ def estimate(target: str, items: Sequence[ItemKey], key: Sequence[str] | None = 
     """
     rows: list[Row] = []
     with suppress(httpx.HTTPError):
-        rows = _rows(patiently(lambda: _stored(target), seconds=PATIENCE_SECONDS))
+        # An environment that has no durations yet goes by its earlier names', or by those that belong to none.
+        targets = [in_environment(target, environments[at:]) for at in range(len(environments) + 1)]
+        rows = _rows(patiently(lambda: _stored(*targets), seconds=PATIENCE_SECONDS))
     exact = {row["item"]: row["seconds"] for row in rows}
     distinct = {item.whole: item for item in items}.values()
     remembered = {pair for row in rows for pair in row.get("fields", {}).items()}
@@ -123,12 +132,12 @@ def _key(target: str) -> str:
     return f"slotwise-durations-{digest(target)}"
 
 
-def _stored(target: str) -> Artifact | None:
+def _stored(*targets: str) -> Artifact | None:
+    """That of the first target which has one."""
+    keys = list(map(_key, targets))
     with get_client(sync_client=True) as client:
-        found = client.read_artifacts(
-            artifact_filter=ArtifactFilter(key=ArtifactFilterKey(any_=[_key(target)]))
-        )
-    return min(found, key=lambda artifact: str(artifact.id), default=None)
+        found = client.read_artifacts(artifact_filter=ArtifactFilter(key=ArtifactFilterKey(any_=keys)))
+    return min(found, key=lambda artifact: (keys.index(str(artifact.key)), str(artifact.id)), default=None)
 
 
 def _rows(artifact: Artifact | None) -> list[Row]:

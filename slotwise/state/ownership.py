@@ -10,14 +10,16 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import httpx
-import psutil
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun, StateType
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.states import Crashed
 
+from slotwise.common.processes import has_ended
 from slotwise.common.stop import CANCELLED, Stop
+from slotwise.compat.leases import is_for_a_lost_lease
+from slotwise.state.ledger import outputs
 from slotwise.state.ledger.log import Log, chain, merged
 from slotwise.state.ledger.records import FanOut, Record, as_json
 from slotwise.state.ledger.writer import NotOwner, Writer
@@ -33,7 +35,7 @@ class Owner:
         # With recovery on, a signal to a worker's process is an eviction unless the run was cancelled.
         self.recovery_is_on = False
         self.may_be_recovered = False
-        self.is_evicted = False
+        self.is_evicted = self.has_lost_its_lease = False
         # The ids of the fan-outs that this process has recorded.
         self.opened: set[str] = set()
         # Calls that run side by side take turns at choosing what they continue.
@@ -73,6 +75,8 @@ class Owner:
         while logs[-1].exists and logs[-1].moved_to != self.root.id:
             if not logs[-1].try_append([as_json(self._identity("moved"))]):
                 logs += chain(logs[-1], self.root.id)[1:]
+        for log in logs:
+            outputs.copy(log.flow_run_id, self.root.id, stop)
         self.writer.append(merged(logs).export(), stop)
         if self.contents.owner is not before:
             raise NotOwner("Another process has taken this run over.")
@@ -95,7 +99,8 @@ class Owner:
 
     def hands_over(self, cause: BaseException | None) -> bool:
         """Whether a stop with that cause is an eviction, after which the remote runs go on for the next worker."""
-        if isinstance(cause, TerminationSignal | KeyboardInterrupt):
+        is_lost_lease = cause and not self.has_lost_its_lease and is_for_a_lost_lease(cause, self.root)
+        if is_lost_lease or isinstance(cause, TerminationSignal | KeyboardInterrupt):
             with self._eviction_lock:
                 if self.recovery_is_on and not self.is_evicted:
                     self.is_evicted = self.recovery_is_on = not self._is_cancelled()
@@ -152,15 +157,8 @@ def describe_owner(record: Record) -> str:
 
 def is_known_dead(claim: Record) -> bool:
     """Whether the claim's process has ended. That can be known only on the machine where it ran."""
-    if claim["host"] != socket.gethostname():
-        return False
-    try:
-        process = psutil.Process(claim["pid"])
-        # A newer process may have been given the same id. The start time is exact to about a second.
-        is_newer = process.create_time() > datetime.fromisoformat(claim["at"]).timestamp() + 5
-        return is_newer or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    seen_at = datetime.fromisoformat(claim["at"]).timestamp()
+    return claim["host"] == socket.gethostname() and has_ended(claim["pid"], seen_at)
 
 
 class Owners:

@@ -16,7 +16,9 @@ from prefect.workers.process import ProcessWorker
 from ruamel.yaml import YAML
 
 from slotwise.pipelines.schedule.admission import admit
+from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.settings import Settings
+from slotwise.pipelines.schedule.ticks import Ticks
 from tests.support.cloud import Cloud, route
 from tests.support.environment import ROOT
 from tests.support.git import commit, git
@@ -220,9 +222,8 @@ def test_a_tick_is_skipped_outside_the_schedule_or_behind_a_later_one_and_gives_
         run = client.create_flow_run_from_deployment(deployed()["a"].id, state=state)
         client.set_flow_run_state(run.id, Running(), force=True)
         run.auto_scheduled = True
-        return admit(
-            client, Settings({"cron": "0 0 * * *", **dict(schedule)}, **settings), f"{unique}-a", run
-        )
+        ticks = Ticks(client, Environment.of(run), f"{unique}-a")
+        return admit(ticks, Settings({"cron": "0 0 * * *", **dict(schedule)}, **settings), run)
 
     assert admitted(9) is None
     assert admitted(8, {"start": str(now.date())}).name == "Skipped"

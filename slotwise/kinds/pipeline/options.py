@@ -1,5 +1,6 @@
 """The options of a `pipeline` task."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from pydantic import Field
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.engine.units import Work
+from slotwise.engine.units import Call, Work
 from slotwise.pipelines.build.plan import files, plan_of
 from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.document import Map, Place, at
@@ -89,7 +90,7 @@ class OtherPipeline(Kind):
     def work(cls, filling: Filling) -> Work:
         from slotwise.engine.parameters import laid_over
         from slotwise.pipelines.runtime.task_graph import TaskGraph
-        from slotwise.pipelines.schedule.dated_runs import run_name
+        from slotwise.pipelines.schedule.dated_runs import OVERRIDES, overrides_of, run_name
 
         options, caller, task = filling.options(["file", "platform"]), filling.call, filling.task
         if filling.has_bare_items and not uses(task.options.get("param"), "item"):
@@ -111,14 +112,17 @@ class OtherPipeline(Kind):
             caller,
             plan=graph.plan,
             folder=graph.folder,
-            timetable=graph.settings.timetable,
+            settings=graph.settings,
             defaults=defaults,
         )
-        names = (run_name(graph.plan.name, each, defaults, caller.timetable, caller.time) for each in values)
-        calls = [
-            replace(other, parameters=defaults | each, title=name)
-            for each, name in zip(values, names, strict=True)
-        ]
+
+        def call(given: dict[str, Any]) -> Call:
+            tick = replace(caller.tick, overrides=overrides_of(given, defaults))
+            labels = {**caller.environment.labels, OVERRIDES: json.dumps(tick.overrides)}
+            title = run_name(graph.plan.name, given, defaults, caller.timetable, caller.time)
+            return replace(other, parameters=defaults | given, title=title, tick=tick, labels=labels)
+
+        calls = list(map(call, values))
         return replace(work, inputs=list(map(digest, values)), calls=calls)
 
 

@@ -39,7 +39,13 @@ class WaitAdapter(InProcess):
         if "query" in values:
             return conditions.row(values["connection"], values["query"], values.get("param", {}))
         if "pipeline" in values:
-            return OtherPipelineRun(self._call, values["pipeline"], values.get("task"), values.get("offset"))
+            return OtherPipelineRun(
+                self._call,
+                values["pipeline"],
+                values.get("task"),
+                values.get("offset"),
+                values.get("param", {}),
+            )
         if "file" in values:
             return conditions.file(values["file"])
         return (

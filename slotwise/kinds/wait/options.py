@@ -22,7 +22,7 @@ from slotwise.services.sql.engines import DIALECTS, FORMS, kind_of
 from slotwise.values.references import expressions
 
 CONDITIONS = ("query", "file", "url", "time", "pipeline")
-_GOES_WITH = {"connection": "query", "param": "query", "task": "pipeline", "offset": "pipeline"}
+_GOES_WITH = {"connection": "query", "task": "pipeline", "offset": "pipeline"}
 
 Offset = Annotated[
     v.Word,
@@ -47,7 +47,9 @@ class Wait(Kind, v.shared_keys("poll", "timeout")):  # type: ignore[misc]
     connection: v.Word | None = Field(
         default=None, description="A saved block as TYPE/NAME, or a .duckdb file."
     )
-    param: v.Param | None = Field(default=None, description="The query's parameters.")
+    param: v.Param | None = Field(
+        default=None, description="The query's parameters, or the other pipeline's."
+    )
     file: v.Word | None = Field(
         default=None,
         description="Wait for a path, or TYPE/NAME/PATH in a storage block. Its last part may hold *.",
@@ -80,6 +82,8 @@ class Wait(Kind, v.shared_keys("poll", "timeout")):  # type: ignore[misc]
                 yield task.problem(
                     [kind, key], f"{key!r} goes with {needed!r}", f"Add {needed!r}, or remove it."
                 )
+        if task.has(kind, "param") and not (task.has(kind, "query") or task.has(kind, "pipeline")):
+            yield task.problem([kind, "param"], "'param' goes with 'query' or 'pipeline'", "Remove it.")
         if task.has(kind, "timeout") and task.has("timeout"):
             yield task.problem([kind, "timeout"], f"{task.title} has two timeouts", "Keep one of them.")
         url = task.literal(kind, "url")

@@ -1,77 +1,84 @@
 """Waiting for another pipeline, or one of its tasks, to succeed for a date."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
-from uuid import UUID
 
 import httpx
-from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas import FlowRun
+from prefect.client.orchestration import get_client
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectNotFound
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.kinds.wait.conditions import NotYet
 from slotwise.pipelines.language.problems import suggest
 from slotwise.pipelines.runtime.call import PipelineCall
-from slotwise.pipelines.schedule.dated_runs import runs_between, time_of
+from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
-from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.task_records import SUCCEEDED
+from slotwise.state.outcomes import Tick
+from slotwise.values.codec import as_text
 from slotwise.values.dates import shift
 
 
 class OtherPipelineRun:
-    """A run that failed is waited for too, because it may yet be continued."""
+    """A run that failed is waited for too, because it may yet be continued. Only the same environment counts."""
 
-    def __init__(self, run: PipelineCall, pipeline: str, task: str | None, offset: str | None) -> None:
+    def __init__(
+        self, run: PipelineCall, pipeline: str, task: str | None, offset: str | None, param: Mapping[str, Any]
+    ) -> None:
         self._pipeline, self._task, self._run = pipeline, task, run
+        self._param = {name: as_text(value) for name, value in param.items()}
         try:
             self._time = shift(self._run.time, offset or "")
         except ValueError as error:
             raise SlotwiseError(f"{error}.") from None
-        self._logs: dict[UUID, Log] = {}
 
     def __call__(self) -> dict[str, Any]:
         try:
             with get_client(sync_client=True) as client:
-                first, last = self._span(client)
-                runs = list(runs_between(client, self._pipeline, first, last))
+                ticks = Ticks(client, self._run.environment, self._pipeline)
+                first, last = self._span(ticks)
+                found = list(filter(self._has_the_parameters, ticks.between(first, last, with_subflows=True)))
+                # A trial by hand on that day does not stand in for the tick's own run.
+                found = [tick for tick in found if tick.is_dated] or found
+                found = [tick for tick in found if tick.time == self._time.astimezone(UTC)] or found
+                if done := next((tick for tick in found if self._has_succeeded(ticks, tick)), None):
+                    return {"id": done.run, "name": done.name}
         except httpx.HTTPError as error:
             raise NotYet(f"The Prefect server does not answer ({type(error).__name__}).") from None
-        runs = [run for run in runs if time_of(run) == self._time.astimezone(UTC)] or runs
-        if found := next(filter(self._has_succeeded, runs), None):
-            return {"id": str(found.id), "name": found.name}
         when = f"{first.astimezone(self._time.tzinfo):%Y-%m-%d %H:%M}" if first == last else self._time.date()
         what = f"The task {self._task} of {self._pipeline}" if self._task else self._pipeline
-        standing = f"its run is {runs[0].state_name}" if runs else "there is no such run"
-        raise NotYet(f"{what} has not succeeded for {when}: {standing}.")
+        standing = f"there is no such run in the environment {self._run.environment.name}"
+        raise NotYet(
+            f"{what} has not succeeded for {when}: {f'its run is {found[0].state}' if found else standing}."
+        )
 
-    def _span(self, client: SyncPrefectClient) -> tuple[datetime, datetime]:
+    def _has_the_parameters(self, tick: Tick) -> bool:
+        """Those that the wait names, and the defaults for the rest. With none named, the schedule's will do too."""
+        if not self._param:
+            return tick.is_scheduled or not tick.overrides
+        values = {**tick.values, **tick.overrides}
+        return tick.overrides.keys() <= self._param.keys() and self._param.items() <= values.items()
+
+    def _span(self, ticks: Ticks) -> tuple[datetime, datetime]:
         """The whole date, unless the other pipeline has several ticks on it or none: then the latest tick."""
-        theirs = None
-        with suppress(ObjectNotFound):
-            deployment = client.read_deployment_by_name(f"{self._pipeline}/{self._pipeline}")
-            crons = (
-                each.schedule for each in deployment.schedules if isinstance(each.schedule, CronSchedule)
-            )
-            theirs = next((Timetable(each.cron, each.timezone or "UTC") for each in crons), None)
+        schedules = (each.schedule for each in (ticks.deployment.schedules if ticks.deployment else ()))
+        crons = (
+            Timetable(each.cron, each.timezone or "UTC")
+            for each in schedules
+            if isinstance(each, CronSchedule)
+        )
+        theirs = next(crons, None)
         day = (theirs or self._run.timetable).span(self._time.date())
         if theirs and len(list(theirs.between(*day))) != 1:
             return (tick := theirs.latest(self._time)), tick
         return day
 
-    def _has_succeeded(self, run: FlowRun) -> bool:
-        is_completed = bool(run.state and run.state.is_completed())
-        if not self._task or run.parent_task_run_id:
-            return is_completed
-        if not run.start_time:
-            return False
-        log = self._logs[run.id] = self._logs.get(run.id) or Log(run.id)
-        log.refresh()
-        tasks = {name.partition("/")[2]: value for name, value in log.contents.tasks.items()}
-        if is_completed and tasks and self._task not in tasks:
+    def _has_succeeded(self, ticks: Ticks, tick: Tick) -> bool:
+        if not (self._task and (tasks := ticks.tasks_of(tick))):
+            return tick.state == SUCCEEDED
+        if tick.state == SUCCEEDED and self._task not in tasks:
             raise SlotwiseError(
-                f"The run {run.name!r} has no task {self._task!r}.", suggest(self._task, tasks)
+                f"The run {tick.name!r} has no task {self._task!r}.", suggest(self._task, tasks)
             )
-        return tasks.get(self._task, {}).get("state") == "Succeeded" if tasks else is_completed
+        return tasks.get(self._task, {}).get("state") == SUCCEEDED

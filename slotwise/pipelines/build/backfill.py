@@ -1,48 +1,63 @@
-"""A backfill: one run for each tick of a range of dates, in this process."""
+"""Running a pipeline for ticks that someone names: one with `--date`, or each of a range in a backfill."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
+import httpx
 from prefect import Flow
 from prefect.client.orchestration import get_client
-from prefect.client.schemas import FlowRun
 from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
 from slotwise.common.errors import UsageError
-from slotwise.common.stop import Stop, stopping
+from slotwise.common.stop import Stop, Stopped, sleep_unless_stopped, stopping
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.overview import Overview
-from slotwise.engine.results import Refused
+from slotwise.engine.results import Refused, Run
 from slotwise.engine.retry import cause
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
-from slotwise.pipelines.schedule.dated_runs import create_run, defaults_of, root_runs_between, time_of
+from slotwise.pipelines.schedule.dated_runs import create_run
+from slotwise.pipelines.schedule.ticks import CONTINUE, FOLLOW, KEEP, Answer, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
-from slotwise.state.ledger.task_records import Resume
+from slotwise.state.ledger.task_records import CANCELLED, FAILED, NOT_STARTED, RUNNING, SUCCEEDED, Resume
+from slotwise.state.outcomes import FORGOTTEN, Tick
 
 MOST_TICKS = 10_000
-RUN, CONTINUE, KEEP, LEAVE = "run", "continue", "keep", "leave running"
+LONGEST_PAUSE = 5.0
 
 
 @dataclass
-class Tick:
+class Row:
+    """One tick of a backfill."""
+
     time: datetime
     action: str
-    flow_run: FlowRun | None = None
-    # How many runs it had when the backfill began.
-    earlier_runs: int = 0
-    state: str = "NotStarted"
+    state: str = NOT_STARTED
+    run: str | None = None
     seconds: float | None = None
     error: str | None = None
+
+    def take(self, tick: Tick | None) -> None:
+        """Go by what another run has done."""
+        self.state, self.run, self.seconds = (
+            (tick.state, tick.run, tick.seconds) if tick else (NOT_STARTED, None, None)
+        )
+        if self.state == FORGOTTEN:
+            self.error = "It is too old for its outcome to be known. --rerun runs it."
+        elif self.state != SUCCEEDED:
+            self.error = (
+                f"Its run is {self.state}. To see why: slotwise status {self.run}"
+                if self.run
+                else "It has not run."
+            )
 
 
 def ticks_between(schedule: Timetable, first: datetime, last: datetime) -> list[datetime]:
@@ -56,80 +71,114 @@ def ticks_between(schedule: Timetable, first: datetime, last: datetime) -> list[
     return ticks
 
 
-def plan(
-    flow: Flow[..., Any], given: Mapping[str, Any], times: Sequence[datetime], rerun: bool
-) -> list[Tick]:
-    """Each tick goes by its newest run."""
-    runs: defaultdict[datetime, list[FlowRun]] = defaultdict(list)
-    with get_client(sync_client=True) as client:
-        for run in root_runs_between(client, flow.name, given, defaults_of(flow), times[0], times[-1]):
-            runs[time_of(run)].append(run)
+@dataclass
+class Asker:
+    """One command that asks for ticks with the same parameters, and runs in this process those that it gets."""
 
-    def planned(moment: datetime) -> Tick:
-        newest = max(runs[moment], key=lambda run: str(run.created), default=None)
-        if not (newest and newest.state):
-            return Tick(moment, RUN)
-        if newest.state.is_running() and Overview(newest).is_live:
-            return Tick(moment, LEAVE, newest, state="Running", error="Another process is running it.")
-        if newest.state.is_completed() and not rerun:
-            return Tick(
-                moment, KEEP, newest, state="Succeeded", seconds=newest.total_run_time.total_seconds()
-            )
-        # A run that was killed may have remote work going, so it is continued even on a rerun.
-        if rerun and newest.state.is_final() and not newest.state.is_crashed():
-            return Tick(moment, RUN, earlier_runs=len(runs[moment]))
-        return Tick(moment, CONTINUE if newest.start_time else RUN, newest)
+    flow: Flow[..., Any]
+    ticks: Ticks
+    schedule: Timetable
+    given: Mapping[str, Any]
+    rerun: bool
+    since: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    return list(map(planned, times))
+    def plan(self, times: Sequence[datetime]) -> list[Row]:
+        known = self.ticks.between(times[0], times[-1])
+        by_key, forgotten = (
+            {tick.key: tick for tick in known},
+            [tick for tick in known if tick.state == FORGOTTEN],
+        )
+        rows = []
+        for moment in times:
+            tick = by_key.get(self.ticks.tick(moment, self.given).key)
+            tick = tick or next((each for each in forgotten if moment <= each.time), None)
+            rows.append(row := Row(moment, action_for(tick, self.since, self.rerun)))
+            if row.action == KEEP:
+                row.take(tick)
+        return rows
 
+    def ask(self, moment: datetime) -> Answer:
+        return self.ticks.ask(self.ticks.tick(moment, self.given), self.since, self.rerun)
 
-def carry_out(
-    flow: Flow[..., Any],
-    given: Mapping[str, Any],
-    schedule: Timetable,
-    ticks: Sequence[Tick],
-    concurrency: int,
-    show: Callable[[], None],
-) -> None:
-    """Start the oldest tick whenever a slot is free. `show` is called after each end."""
-    waiting: Iterator[Tick] = (tick for tick in ticks if tick.action in (RUN, CONTINUE))
-    running: set[Future[None]] = set()
-    with ExitStack() as clean_up, ThreadPoolExecutor(concurrency) as threads, stopping() as stop:
+    def follow(self, moment: datetime) -> Tick | None:
+        """Wait for the run that has the tick, and return how that ended."""
+        wanted, pause = self.ticks.tick(moment, self.given), 0.2
+        while (tick := self.ticks.now(wanted)) and tick.state == RUNNING:
+            sleep_unless_stopped(pause := min(1.3 * pause, LONGEST_PAUSE))
+        return tick
+
+    def run(self, moment: datetime, answer: Answer, row: Row | None = None) -> list[Run]:
+        """Run or continue a tick whose lock the answer holds."""
+        client, lock = self.ticks.client, answer.lock
+        assert lock
         try:
-            while True:
-                for tick in islice(waiting, concurrency - len(running)):
-                    # The run is made here, in order, so that `depends_on_past` finds the one before it.
-                    with get_client(sync_client=True) as client:
-                        tick.flow_run = tick.flow_run or create_run(
-                            client, flow, given, schedule, tick.time, tick.earlier_runs
-                        )
-                    running.add(threads.submit(copy_context().run, _run, flow, given, tick, stop))
-                if not running:
-                    return
-                ended, running = wait(running, 0.5, FIRST_COMPLETED)
-                for future in ended:
-                    future.result()
-                    show()
-        except BaseException:
-            clean_up.enter_context(ignore_signals())
-            raise
-
-
-def _run(flow: Flow[..., Any], given: Mapping[str, Any], tick: Tick, stop: Stop) -> None:
-    assert tick.flow_run
-    began, tick.state = time.monotonic(), "Running"
-    try:
-        if tick.action == CONTINUE:
-            overview = Overview(tick.flow_run)
-            ask_to_resume(overview, Resume(), review(flow, overview, given, Resume()))
-        run_again(flow, tick.flow_run, dict(given))
-        tick.state = "Succeeded"
-    except (Exception, Abort) as error:
-        tick.state = "Cancelled" if stop.is_set() or isinstance(error, Abort) else "Failed"
-        tick.error = str(error) if isinstance(error, Refused) else cause(error)  # type: ignore[arg-type]
-        if stop.is_set():
-            with get_client(sync_client=True) as client:
-                client.set_flow_run_state(
-                    tick.flow_run.id, Cancelled(message="The backfill was stopped."), force=True
+            earlier = self.ticks.flow_run(answer.tick) if answer.action == CONTINUE else None
+            if earlier and earlier.start_time:
+                overview = Overview(earlier)
+                flow_run = overview.flow_run
+                ask_to_resume(overview, Resume(), review(self.flow, overview, self.given, Resume()))
+                client.update_flow_run_labels(flow_run.id, dict(self.ticks.environment.labels))
+            else:
+                flow_run = create_run(
+                    client, self.flow, self.given, self.schedule, self.ticks.environment.labels, moment
                 )
-    tick.seconds = time.monotonic() - began
+            lock = replace(lock, note={**lock.note, "continues": None}).for_run(
+                flow_run.id, is_deployed=False
+            )
+            self.ticks.locks.change(lock)
+            if row:
+                row.run = str(flow_run.id)
+            return run_again(self.flow, flow_run, dict(self.given))  # type: ignore[no-any-return]
+        finally:
+            # The run lets go of the lock itself, unless it never began. A successor's lock has another token.
+            with suppress(httpx.HTTPError):
+                if (left := self.ticks.locks.read(lock.name)) and left.token == lock.token:
+                    self.ticks.locks.remove(left)
+
+    def backfill(self, rows: Sequence[Row], concurrency: int, show: Callable[[], None]) -> None:
+        """Take the oldest tick whenever a slot is free. `show` is called after each end."""
+        waiting = (row for row in rows if row.action != KEEP)
+        running: set[Future[None]] = set()
+        with ExitStack() as clean_up, ThreadPoolExecutor(concurrency) as threads, stopping() as stop:
+            try:
+                while True:
+                    for row in islice(waiting, concurrency - len(running)):
+                        # The ticks are asked for here, in order, so that `depends_on_past` finds the one before.
+                        while (answer := self.ask(row.time)).action == FOLLOW and self.rerun:
+                            self.follow(row.time)
+                        running.add(threads.submit(copy_context().run, self._carry_out, row, answer, stop))
+                    if not running:
+                        return
+                    ended, running = wait(running, 0.5, FIRST_COMPLETED)
+                    for future in ended:
+                        future.result()
+                        show()
+            except BaseException:
+                clean_up.enter_context(ignore_signals())
+                raise
+
+    def _carry_out(self, row: Row, answer: Answer, stop: Stop) -> None:
+        began, row.state = time.monotonic(), RUNNING
+        try:
+            while answer.action == FOLLOW:
+                # A run that was killed meanwhile, or an asker that gave up, leaves the tick to this one.
+                tick = self.follow(row.time)
+                answer = (
+                    Answer(KEEP, tick)
+                    if tick and tick.ended and tick.ended > self.since
+                    else self.ask(row.time)
+                )
+            if not answer.lock:
+                return row.take(answer.tick)
+            self.run(row.time, answer, row)
+            row.state = SUCCEEDED
+        except (Exception, Abort) as error:
+            row.state = CANCELLED if stop.is_set() or isinstance(error, Abort | Stopped) else FAILED
+            row.error = str(error) if isinstance(error, Refused) else cause(error)  # type: ignore[arg-type]
+            if stop.is_set() and row.run:
+                with get_client(sync_client=True) as client:
+                    client.set_flow_run_state(
+                        row.run, Cancelled(message="The backfill was stopped."), force=True
+                    )
+        row.seconds = time.monotonic() - began
+        return None

@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
-from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.actions import DeploymentCreate, DeploymentScheduleCreate
 from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
@@ -27,10 +27,17 @@ from slotwise.pipelines.build.origin import Origin, origin
 from slotwise.pipelines.build.plan import files, plan_of, tags, timetable
 from slotwise.pipelines.bundle import STEP, pack, pull_step
 from slotwise.pipelines.language.kinds import given
-from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.runtime.plan_format import settings_in
+from slotwise.pipelines.language.platform import Platform
+from slotwise.pipelines.language.sources import PipelineFile, platform_of
+from slotwise.pipelines.runtime.pinning import deployed_flow
+from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
+from slotwise.pipelines.runtime.task_graph import TaskGraph
 from slotwise.pipelines.schedule.admission import catch_up
+from slotwise.pipelines.schedule.dated_runs import defaults_of
+from slotwise.pipelines.schedule.environment import DEFAULT, Environment
+from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.server import recovery
 
 TAG = "slotwise-pipeline"
 # Prefect repeats a pull step's arguments in an event, and refuses an event past 1.5 MB.
@@ -43,9 +50,11 @@ PAGE = 50
 class PreparedDeployment:
     source: PipelineFile
     origin: Origin
+    environment: Environment
     schedules: list[CronSchedule]
     # The rest of the arguments of `create_deployment`.
     fields: dict[str, Any]
+    defaults: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -94,30 +103,49 @@ def prepare(source: PipelineFile) -> PreparedDeployment:
             n: p["default"] for n, p in schema["properties"].items() if p.get("default") is not None
         },
     }
-    return PreparedDeployment(source, where, schedules, fields)
+    return PreparedDeployment(
+        source, where, Environment.of_platform(source.platform), schedules, fields, defaults_of(flow)
+    )
 
 
-def deploy(wanted: Sequence[PreparedDeployment], prune: Sequence[Path] = ()) -> Iterator[tuple[str, str]]:
+def deploy(
+    wanted: Sequence[PreparedDeployment], prune: Sequence[tuple[Path, Platform]] = ()
+) -> Iterator[tuple[str, str]]:
     """Yields each deployment's name and what was done to it. `prune` is where YAML may have gone from."""
     with get_client(sync_client=True) as client:
         for pool in {each.fields["work_pool_name"] for each in wanted}:
             _require_pool(client, pool)
         existing = [_existing(client, each) for each in wanted]
-        scopes, names = [origin(path) for path in prune], {each.name for each in wanted}
+        kept = {found.id for found in existing if found}
         gone = [
             found
-            for found in (_ours(client) if scopes else ())
-            if found.name not in names and (made := _origin(found)) and any(s.holds(made) for s in scopes)
+            for found in (_ours(client) if prune else ())
+            if found.id not in kept and _is_pruned(found, prune, wanted)
         ]
         for each, found in zip(wanted, existing, strict=True):
-            same = found is not None and _matches(found, each)
-            deployment = found.id if found and same else _save(client, each, found)
+            is_same = found is not None and _matches(found, each)
+            name = found.name if found else _new_name(each)
+            if not is_same:
+                _save(client, name, each, found)
+            ticks = Ticks(client, each.environment, each.name, each.defaults)
+            ticks.store_earlier_runs()
             if each.source.pipeline.catchup:
-                catch_up(client, settings_in(plan_of(each.source)), each.name, deployment)
-            yield f"{each.name}/{each.name}", "unchanged" if same else "updated" if found else "created"
+                catch_up(ticks, settings_in(plan_of(each.source)))
+            yield f"{each.name}/{name}", "unchanged" if is_same else "updated" if found else "created"
         for found in gone:
             client.delete_deployment(found.id)
-            yield f"{found.name}/{found.name}", "removed"
+            yield f"{client.read_flow(found.flow_id).name}/{found.name}", "removed"
+
+
+def ensure_recovery() -> str:
+    """Turn recovery on, unless someone has turned it off. Returns what to tell the user where that cannot be done."""
+    with get_client(sync_client=True) as client:
+        if recovery.is_turned_off():
+            return ""
+        why = recovery.why_impossible(client)
+        if not (why or recovery.turn_on_by_default(client)):
+            why = "The server has not taken its three automations, or one of them is switched off."
+    return why and f"Recovery is off, so a run whose worker dies waits for a person. {why}"
 
 
 def _require_pool(client: SyncPrefectClient, name: str) -> None:
@@ -130,22 +158,68 @@ def _require_pool(client: SyncPrefectClient, name: str) -> None:
         ) from None
 
 
+def _new_name(wanted: PreparedDeployment) -> str:
+    return wanted.environment.name if wanted.environment.is_named else wanted.name
+
+
 def _existing(client: SyncPrefectClient, wanted: PreparedDeployment) -> DeploymentResponse | None:
-    named = {"name": {"any_": [wanted.name]}}
-    found = client.read_deployments(
-        flow_filter=FlowFilter.model_validate(named), deployment_filter=DeploymentFilter.model_validate(named)
+    """The deployment to update. It keeps its name when its platform file gains the key `environment`."""
+    of_the_flow = client.read_deployments(
+        flow_filter=FlowFilter.model_validate({"name": {"any_": [wanted.name]}})
     )
+    ours = (each for each in of_the_flow if _is_in_the_environment(each, wanted))
+    found = next(ours, None) or next((each for each in of_the_flow if each.name == _new_name(wanted)), None)
     if not found:
         return None
-    made = _origin(found[0])
+    made, full_name, remedy = _origin(found), f"{wanted.name}/{found.name}", "Rename this pipeline"
     if made is None or made.project not in ("", wanted.origin.project):
         whose = f"comes from {made.project}" if made else "was not made from YAML"
-        raise SlotwiseError(
-            f"{wanted.source.path}: the deployment {wanted.name}/{wanted.name} "
-            f"{whose}, so nothing was deployed.",
-            f"Rename this pipeline, or remove that one: prefect deployment delete {wanted.name}/{wanted.name}",
+    elif not _is_in_the_environment(found, wanted):
+        whose = f"was made with another platform file ({Environment.of(found).name or 'before environments were kept'})"
+        remedy = "Give this platform file an `environment: NAME` of its own"
+    else:
+        return found
+    raise SlotwiseError(
+        f"{wanted.source.path}: the deployment {full_name} {whose}, so nothing was deployed.",
+        f"{remedy}, or remove that one: prefect deployment delete {full_name}",
+    )
+
+
+def _is_in_the_environment(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
+    """One that was made with no platform file, or by version 2, goes to the nearest file or to one that it matches."""
+    theirs, source = Environment.of(found).name, wanted.source
+    if theirs in wanted.environment.names or theirs not in ("", DEFAULT) or not pull_step(found):
+        return theirs in wanted.environment.names
+    if not wanted.environment.is_named and _is_nearest(source.platform, source.path):
+        return True
+    with suppress(SlotwiseError), deployed_flow(found) as flow:
+        old, new = TaskGraph.of(flow).plan, plan_in(plan_of(source), source.path.parent)
+        is_same_work = [task.definition for task in old.tasks] == [task.definition for task in new.tasks]
+        return (
+            is_same_work
+            and old.variables == new.variables
+            and found.work_pool_name == source.platform.work_pool
         )
-    return found[0]
+    return False
+
+
+def _is_nearest(platform: Platform, path: Path) -> bool:
+    nearest = platform_of(path, None)
+    return [file.resolve() for file in nearest._files[:1]] == [file.resolve() for file in platform._files[:1]]
+
+
+def _is_pruned(
+    found: DeploymentResponse, prune: Sequence[tuple[Path, Platform]], wanted: Sequence[PreparedDeployment]
+) -> bool:
+    """Only a deployment of an environment that is being deployed is removed."""
+    made, theirs = _origin(found), Environment.of(found).name
+    for path, platform in prune:
+        if made and origin(path).holds(made):
+            environments = [Environment.of_platform(platform), *(each.environment for each in wanted)]
+            is_unlabelled = not theirs and not environments[0].is_named and _is_nearest(platform, path)
+            if is_unlabelled or any(theirs in each.names for each in environments):
+                return True
+    return False
 
 
 def _ours(client: SyncPrefectClient) -> Iterator[DeploymentResponse]:
@@ -166,6 +240,7 @@ def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     same = all(
         getattr(found, key) == wanted.fields[key] for key in ("version", "work_pool_name", "parameters")
     )
+    same = same and Environment.of(found).name == wanted.environment.name
     limit = wanted.source.pipeline.max_active_runs
     same = same and limit in (None, found.global_concurrency_limit and found.global_concurrency_limit.limit)
     return (
@@ -175,7 +250,9 @@ def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     )
 
 
-def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: DeploymentResponse | None) -> UUID:
+def _save(
+    client: SyncPrefectClient, name: str, wanted: PreparedDeployment, found: DeploymentResponse | None
+) -> None:
     # What the YAML has no key for is the operators' to set, and stays: a pause, tags, job variables, a limit.
     kept: dict[str, Any] = {"tags": [], "concurrency_limit": None}
     if found:
@@ -195,7 +272,16 @@ def _save(client: SyncPrefectClient, wanted: PreparedDeployment, found: Deployme
         active = any(each.active for each in found.schedules)
     schedules = [DeploymentScheduleCreate(schedule=each, active=active) for each in wanted.schedules]
     flow = client.create_flow_from_name(wanted.name)
-    return client.create_deployment(flow, wanted.name, schedules=schedules, **wanted.fields, **kept)
+    body = DeploymentCreate(
+        flow_id=flow,
+        name=name,
+        schedules=schedules,
+        labels=dict(wanted.environment.labels),
+        **wanted.fields,
+        **kept,
+    )
+    # The client's own method takes no labels, which each run of the deployment inherits.
+    client.request("POST", "/deployments/", json=body.model_dump(mode="json", exclude_unset=True))
 
 
 def _too_large(source: PipelineFile) -> SlotwiseError:

@@ -28,6 +28,7 @@ def plan_of(source: PipelineFile) -> dict[str, Any]:
             "catchup": pipeline.catchup,
             "max_active_runs": pipeline.max_active_runs,
             "max_active_tasks": pipeline.max_active_tasks,
+            "timeout": pipeline.timeout,
             "tags": tags(source) or None,
             "alerts": alerts or None,
             "variables": {n: v for n, v in source.platform.vars.items() if variables & {(), (n,)}} or None,

@@ -1,7 +1,6 @@
 """Running a pipeline now: its generated module, in this process."""
 
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,21 +12,25 @@ from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import FlowRun, StateType
 
-from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.engine.managed import started_from
 from slotwise.engine.overview import Overview
-from slotwise.engine.results import Run
-from slotwise.engine.similar_runs import MOST_RUNS_COMPARED, is_dated, newest_first, still_running
+from slotwise.engine.results import Run, RunsFailed
+from slotwise.engine.similar_runs import MOST_RUNS_COMPARED, newest_first, still_running
+from slotwise.pipelines.build.backfill import Asker, Row
 from slotwise.pipelines.build.generate import generate
 from slotwise.pipelines.build.modules import load_flow
 from slotwise.pipelines.build.plan import timetable
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
-from slotwise.pipelines.schedule.dated_runs import create_run, defaults_of, has_parameters
+from slotwise.pipelines.schedule.dated_runs import ANYWAY, SKIPPED, create_run, defaults_of, overrides_of
+from slotwise.pipelines.schedule.environment import Environment
+from slotwise.pipelines.schedule.ticks import FOLLOW, KEEP, Answer, Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
-from slotwise.state.ledger.task_records import Resume
+from slotwise.server.run_times import is_dated
+from slotwise.state.ledger.task_records import SUCCEEDED, Resume
 
 
 def run(
@@ -36,24 +39,72 @@ def run(
     given: Mapping[str, Any],
     time: datetime | None,
     request: Resume | None,
+    rerun: bool,
     run_anyway: bool,
 ) -> list[Run]:
     """With a `request`, continue the newest run with these parameters."""
     with flow_of(source, platform) as flow, get_client(sync_client=True) as client:
-        earlier = _earlier_runs(client, flow, given, time)
+        asker = asker_for(client, source, flow, given, rerun)
+        ticks, labels = asker.ticks, asker.ticks.environment.labels
+        earlier = _earlier_runs(ticks, given, time)
         if request and (flow_run := _to_continue(next(earlier, None), flow, time, request)):
             overview = Overview(flow_run)
+            flow_run = overview.flow_run
             ask_to_resume(overview, request, review(flow, overview, given, request))
             logger().info("Continuing the run %r (%s).", flow_run.name, flow_run.id)
-            return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
-        if not run_anyway:
-            _refuse_if_running(
-                run for run in islice(earlier, MOST_RUNS_COMPARED) if time or not is_dated(run)
-            )
-        if not time:
-            return flow(**given)  # type: ignore[no-any-return]
-        flow_run = create_run(client, flow, given, Timetable(**timetable(source)), time, once=uuid.uuid4())
+            client.update_flow_run_labels(flow_run.id, dict(labels))
+        elif time and not run_anyway:
+            return _run_tick(asker, time)
+        else:
+            if not run_anyway:
+                _refuse_if_running(run for run in islice(earlier, MOST_RUNS_COMPARED) if not is_dated(run))
+            labels |= {ANYWAY: "true"} if run_anyway else {}
+            flow_run = create_run(client, flow, given, asker.schedule, labels, time)
         return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
+
+
+def asker_for(
+    client: SyncPrefectClient,
+    source: PipelineFile,
+    flow: Flow[..., Any],
+    given: Mapping[str, Any],
+    rerun: bool,
+) -> Asker:
+    ticks = Ticks(client, Environment.of_platform(source.platform), flow.name, defaults_of(flow))
+    return Asker(flow, ticks, Timetable(**timetable(source)), given, rerun)
+
+
+def _run_tick(asker: Asker, time: datetime) -> list[Run]:
+    """A tick that another run has done, or is doing, gives that run's outcome."""
+    ticks, wanted = asker.ticks, asker.ticks.tick(time, asker.given)
+    # The work of a run that was killed is continued only when someone says so.
+    if (run := ticks.flow_run(ticks.now(wanted))) and (overview := Overview(run)).was_killed:
+        _refuse_if_running([overview.flow_run])
+    while (answer := asker.ask(time)).action == FOLLOW:
+        other = answer.tick.run if answer.tick and answer.tick.run else "RUN"
+        logger().warning(
+            "The run %s has this tick going, so this command starts nothing and follows it. To take it over: slotwise "
+            "resume %s. To stop it: slotwise cancel %s. To run the tick a second time, add --run-anyway.",
+            *[other] * 3,
+        )
+        if (tick := asker.follow(time)) and tick.ended and tick.ended > asker.since and not asker.rerun:
+            answer = Answer(KEEP, tick)
+            break
+    if answer.lock or not (tick := answer.tick):
+        return asker.run(time, answer)
+    tasks = ticks.tasks_of(tick).items()
+    runs = [Run(each["state"], duration=each["duration"], item={"task": name}) for name, each in tasks]
+    if tick.state == SUCCEEDED:
+        logger().warning(
+            "This tick has succeeded%s. To run it again, add --rerun.",
+            f", in the run {tick.run}" if tick.run else "",
+        )
+        return runs
+    row = Row(time, KEEP)
+    row.take(tick)
+    failure = RunsFailed(str(row.error))
+    failure.runs = runs
+    raise failure
 
 
 @contextmanager
@@ -64,38 +115,17 @@ def flow_of(source: PipelineFile, platform: Path | None) -> Iterator[Flow[..., A
         yield load_flow(source, generate(source, folder), folder / source.module)
 
 
-def span_of(schedule: Timetable, text: str, flag: str) -> tuple[datetime, datetime]:
-    try:
-        return schedule.span(text)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"{flag} takes a date such as 2026-01-31, or 2026-01-31T06:00, not {text!r}."
-        ) from None
-
-
-def tick_on(source: PipelineFile, text: str) -> datetime:
-    """The time that `--date` names. With no schedule a date stands for its start."""
-    schedule = Timetable(**timetable(source))
-    first, last = span_of(schedule, text, "--date")
-    ticks = list(schedule.between(first, last)) if schedule.cron else [first]
-    if len(ticks) == 1:
-        return ticks[0]
-    near = ticks[:1] or [schedule.before(first), schedule.after(last)]
-    raise UsageError(
-        f"The schedule has {len(ticks) or 'no'} ticks on {text}.",
-        f"Name one, such as --date {' or '.join(f'{tick.astimezone(schedule.zone):%Y-%m-%dT%H:%M}' for tick in near)}.",
-    )
-
-
-def _earlier_runs(
-    client: SyncPrefectClient, flow: Flow[..., Any], given: Mapping[str, Any], time: datetime | None
-) -> Iterator[FlowRun]:
-    """The runs with these parameters that have begun, newest first, whether by hand or on a worker."""
-    match: dict[str, Any] = {"parent_task_run_id": {"is_null_": True}}
+def _earlier_runs(ticks: Ticks, given: Mapping[str, Any], time: datetime | None) -> Iterator[FlowRun]:
+    """This environment's runs with these parameters that have begun, newest first, by hand or on a worker."""
     if time:
-        match["expected_start_time"] = {"after_": time, "before_": time}
-    runs, defaults = newest_first(client, match, {"name": {"any_": [flow.name]}}), defaults_of(flow)
-    return (run for run in runs if has_parameters(run, given, defaults))
+        return filter(None, [ticks.flow_run(ticks.now(ticks.tick(time, given)))])
+    match = {"parent_task_run_id": {"is_null_": True}, "state": {"name": {"not_any_": [SKIPPED]}}}
+    runs, overrides = (
+        newest_first(ticks.client, match, {"name": {"any_": [ticks.pipeline]}}),
+        overrides_of(given, ticks.defaults),
+    )
+    alike = (run for run in runs if overrides_of(run.parameters, ticks.defaults) == overrides)
+    return (run for run in alike if ticks.environment.has(run, ticks.deployment))
 
 
 def _to_continue(

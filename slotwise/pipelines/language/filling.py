@@ -92,6 +92,7 @@ class Filling:
     def work(self, common: object, own: Sequence[object], **fields: Any) -> Work:
         """An item's inputs are what is `common` to all, and its `own`."""
         keys, shared = numbered(digest(item.values) for item in self.items), digest(common)
+        fields["environments"] = self.call.environment.names
         return Work(items=self.items, keys=keys, inputs=[digest(shared, each) for each in own], **fields)
 
     def shown(self, options: Mapping[str, Any]) -> dict[str, Any]:

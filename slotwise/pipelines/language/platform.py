@@ -33,6 +33,10 @@ class Policy(Model):
 class Platform(Model):
     """The platform team's settings for slotwise pipelines."""
 
+    environment: v.Name | None = Field(
+        default=None,
+        description="A name, such as prod, that keeps runs and deployments apart from other environments'.",
+    )
     work_pool: v.Word = "slotwise"
     template: v.Word | None = Field(
         default=None, description="A jinja2 template that replaces or extends flow.py.jinja."

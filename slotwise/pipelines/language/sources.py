@@ -72,6 +72,11 @@ def load(
     return sources
 
 
+def platform_of(path: Path, platform_file: Path | None) -> Platform:
+    """The platform that a pipeline in this file or folder would have."""
+    return _Platforms(platform_file).of(path if path.is_dir() else path.parent)[0]
+
+
 def walk(folder: Path) -> Iterator[Path]:
     """The files below a folder, but for hidden ones and installed packages."""
     for parent, folders, names in os.walk(folder):

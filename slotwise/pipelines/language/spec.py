@@ -132,6 +132,7 @@ class Pipeline(Model):
     max_active_tasks: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
         default=None, description="The most tasks and items at once in one run."
     )
+    timeout: v.Seconds | None = Field(default=None, description="How long a whole run may take.")
     depends_on_past: bool = Field(default=False, description="The default for the tasks' key of that name.")
     defaults: TaskDefaults = Field(
         default=TaskDefaults(), description="For the tasks that do not set their own."

@@ -9,12 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from prefect.client.orchestration import get_client
+
 from slotwise.engine.plan import Task
 from slotwise.engine.units import Call, Work
 from slotwise.pipelines.language.filling import Filling, items_of
 from slotwise.pipelines.language.kinds import TASK_KEYS, kind_named
+from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.past import PreviousRuns
+from slotwise.pipelines.schedule.settings import Settings
+from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.state.outcomes import Tick
 from slotwise.values.references import Scope
 
 
@@ -23,14 +29,19 @@ class PipelineCall(Call):
     # The YAML file's folder, and whether that is a worker's copy, which the user has never seen.
     folder: Path
     is_deployed: bool
-    timetable: Timetable
+    settings: Settings
+    environment: Environment
     defaults: Mapping[str, Any]
     time: datetime
-    # Whether the run stands for a time of its own, and not for now.
-    is_dated: bool
+    # The run as the ticks know it.
+    tick: Tick
     run_id: str
     # The pipelines that this one and its callers have read, which they read only once.
     loaded: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def timetable(self) -> Timetable:
+        return self.settings.timetable
 
     def work(self, task: Task, scope: Scope) -> Work:
         filling = Filling(task, self, *items_of(task.for_each, scope, self.folder, task.encoding))
@@ -40,7 +51,9 @@ class PipelineCall(Call):
         return self._run_fields
 
     def wait_for_past(self, task: Task) -> None:
-        self._previous_runs.wait_for(task.name)
+        with get_client(sync_client=True) as client:
+            ticks = Ticks(client, self.environment, self.plan.name, self.defaults)
+            PreviousRuns(ticks, self.tick, self.settings).wait_for(task.name)
 
     def explain(self, task: Task, error: str) -> str:
         """A service's errors speak of its command's flags, which in YAML are keys of the task."""
@@ -60,7 +73,3 @@ class PipelineCall(Call):
             ticks = {"previous": timetable.before(self.time), "next": timetable.after(self.time)}
             found |= {name: tick.astimezone(timetable.zone) for name, tick in ticks.items()}
         return found
-
-    @cached_property
-    def _previous_runs(self) -> PreviousRuns:
-        return PreviousRuns(self.plan.name, self.parameters, self.defaults, self.time, self.is_dated)

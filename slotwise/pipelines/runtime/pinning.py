@@ -1,9 +1,18 @@
 """Keeping a deployed run on the plan and the files that it began with, whatever has been deployed since."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.exceptions import MissingFlowError, ScriptError
+from prefect.flows import load_flow_from_entrypoint
 
+from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.engine.managed import ManagedRun
 from slotwise.pipelines.bundle import pull_step, unpack
@@ -32,3 +41,22 @@ def pinned_entrypoint(client: SyncPrefectClient, run: ManagedRun, folder: Path) 
             bundle = {"folder": step["folder"], "archive": archive, "entrypoint": deployment.entrypoint}
             owner.writer.append([{"type": "bundle", "value": bundle}], run.stop)
     return None
+
+
+@contextmanager
+def deployed_flow(deployment: DeploymentResponse) -> Iterator[Flow[..., Any]]:
+    """The flow that a worker would load for a deployment that was made from YAML."""
+    step = pull_step(deployment)
+    assert step
+    with tempfile.TemporaryDirectory(prefix="slotwise-") as folder:
+        unpack(str(Path(folder, step["folder"])), step["archive"], "", "")
+        try:
+            flow: Flow[..., Any] = load_flow_from_entrypoint(
+                f"{folder}/{deployment.entrypoint}", use_placeholder_flow=False
+            )
+        except (ScriptError, MissingFlowError) as error:
+            cause = getattr(error, "user_exc", error)
+            raise SlotwiseError(
+                f"The flow of the deployment {deployment.name} cannot be loaded here: {cause}"
+            ) from None
+        yield flow

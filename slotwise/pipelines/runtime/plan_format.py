@@ -33,7 +33,11 @@ def settings_in(data: PlanData) -> Settings:
 
 def plan_in(data: PlanData, folder: Path) -> Plan:
     """`folder` is that of the YAML file. The files that say what each task does are read from there."""
-    own = {name: data[name] for name in ("name", "max_active_tasks", "alerts", "variables") if name in data}
+    own = {
+        name: data[name]
+        for name in ("name", "max_active_tasks", "timeout", "alerts", "variables")
+        if name in data
+    }
     tasks = [_task(task, folder) for task in data["tasks"]]
     return Plan(**own, tasks=tasks, source=str(folder / data.get("source", "")))
 

@@ -30,7 +30,7 @@ def review(
     _check_names(request.again, graph, overview)
     known = {name: value for name, value in parameters.items() if name in defaults_of(flow)}
     values = validated(flow, get_call_parameters(flow.fn, (), known))
-    call = graph.call_for(flow, run, {name: values[name] for name in defaults_of(flow)})
+    call = graph.call_for(flow, run, {name: values[name] for name in defaults_of(flow)}, overview.contents)
     history = _history(overview)
     history.take(replace(request, at=history.tick()))
     return preview(call, graph.plan.name, history)

@@ -19,6 +19,7 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.stop import stopping
 from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
+from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.compat.parameters import allow_any_parameter_name
 from slotwise.engine.executor import Executor
 from slotwise.engine.fan_out import FanOutRun
@@ -27,20 +28,26 @@ from slotwise.engine.managed import ManagedRun, managing
 from slotwise.engine.plan import Plan
 from slotwise.engine.preview import preview
 from slotwise.engine.results import Run, RunsFailed, pipeline_failure
-from slotwise.engine.similar_runs import is_dated
 from slotwise.engine.units import PipelineRun
 from slotwise.pipelines.runtime.alerts import AlertingViews
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.pinning import pinned_entrypoint
 from slotwise.pipelines.runtime.plan_format import PlanData, plan_in, settings_in, upgraded
 from slotwise.pipelines.schedule import admission
-from slotwise.pipelines.schedule.dated_runs import defaults_of, run_name, time_of
+from slotwise.pipelines.schedule.dated_runs import defaults_of, overrides_of, run_name
+from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.settings import Settings
-from slotwise.server.lineage import current_flow_run
+from slotwise.pipelines.schedule.ticks import Ticks
+from slotwise.pipelines.schedule.turn import NotItsTurn, Turn
+from slotwise.server.lineage import current_lineage
+from slotwise.server.requests import patiently
+from slotwise.server.run_times import TICK, is_dated, time_of
 from slotwise.state.history import History
 from slotwise.state.ledger import outputs
 from slotwise.state.ledger.log import Log
-from slotwise.state.ledger.task_records import End
+from slotwise.state.ledger.records import Contents
+from slotwise.state.ledger.task_records import RUNNING, End
+from slotwise.state.outcomes import Tick
 
 
 class TaskGraph:
@@ -67,50 +74,58 @@ class TaskGraph:
         return settings_in(upgraded(self.data))
 
     def call_for(
-        self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any]
+        self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any], contents: Contents
     ) -> PipelineCall:
-        timetable = self.settings.timetable
+        time, defaults = time_of(flow_run), defaults_of(flow)
         return PipelineCall(
             plan=self.plan,
             folder=self.folder,
             is_deployed=is_started_by_a_worker(flow_run.id),
-            timetable=timetable,
+            settings=self.settings,
+            environment=Environment.of(flow_run),
             parameters=parameters,
-            defaults=defaults_of(flow),
-            time=time_of(flow_run).replace(microsecond=0).astimezone(timetable.zone),
-            is_dated=is_dated(flow_run),
-            run_id=str(flow_run.id),
+            defaults=defaults,
+            time=time.replace(microsecond=0).astimezone(self.settings.timetable.zone),
+            tick=Tick(time, RUNNING, overrides_of(parameters, defaults), is_dated=is_dated(flow_run)),
+            run_id=(not flow_run.parent_task_run_id and contents.first_run) or str(flow_run.id),
         )
 
     def run(self, parameters: Mapping[str, Any]) -> list[Run] | State[Any]:
         """Run each task as its rules say, inside the pipeline's flow. Returns the outcomes, or raises them."""
-        flow_run, context, name = current_flow_run(), FlowRunContext.get(), self.data["name"]
+        (flow_run, *callers), context, settings = current_lineage(), FlowRunContext.get(), self.settings
         assert context and context.flow
-        self._label(context.flow, flow_run, parameters)
-        if not is_started_by_a_worker(flow_run.id):
+        hide_tracebacks_of_user_errors()
+        flow, is_deployed = context.flow, is_started_by_a_worker(flow_run.id)
+        self._label(flow, flow_run, parameters)
+        if callers:
             with managing() as managed:
-                return self._run(context.flow, managed, parameters)
+                return self._run(flow, managed, parameters)
         with get_client(sync_client=True) as client:
-            is_new = self.settings.schedule and not Log(flow_run.id).exists
-            if is_new and (state := admission.admit(client, self.settings, name, flow_run)):
+            ticks = Ticks(client, Environment.of(flow_run), flow.name, defaults_of(flow))
+            is_new = is_deployed and settings.schedule and not Log(flow_run.id).exists
+            if is_new and (state := admission.admit(ticks, settings, flow_run)):
                 return state
+            depends_on_past = any(task.depends_on_past for task in self.plan.tasks)
+            turn = Turn(ticks, flow_run, ticks.of_run(flow_run, parameters), settings, depends_on_past)
             try:
-                with managing() as managed:
-                    if not (entrypoint := pinned_entrypoint(client, managed, self.folder)):
-                        return self._run(context.flow, managed, parameters)
-                    flow: Flow[..., Any] = load_flow_from_entrypoint(entrypoint, use_placeholder_flow=False)
+                with turn.managing() as managed:
+                    if not (is_deployed and (entrypoint := pinned_entrypoint(client, managed, self.folder))):
+                        return self._run(flow, managed, parameters)
+                    flow = load_flow_from_entrypoint(entrypoint, use_placeholder_flow=False)
                     values = {**defaults_of(flow), **flow_run.parameters, **parameters}
                     return TaskGraph.of(flow)._run(
                         flow, managed, {name: values[name] for name in defaults_of(flow)}
                     )
+            except NotItsTurn as skipped:
+                return skipped.state
             finally:
-                if self.settings.catchup and flow_run.deployment_id:
+                if settings.catchup and is_deployed:
                     with suppress(httpx.HTTPError):
-                        admission.catch_up(client, self.settings, name, flow_run.deployment_id, flow_run.id)
+                        admission.catch_up(ticks, settings, flow_run.id)
 
     def _run(self, flow: Flow[..., Any], managed: ManagedRun, parameters: Mapping[str, Any]) -> list[Run]:
         owner, (flow_run, *callers) = managed.owner, managed.lineage
-        call = self.call_for(flow, flow_run, parameters)
+        call = self.call_for(flow, flow_run, parameters, owner.contents)
         with stopping() as stop, Names(managed.lineage) as names:
             # A pipeline that someone's own flow calls shares that flow's ledger with its other calls.
             path = "@".join(
@@ -136,7 +151,12 @@ class TaskGraph:
         raise failure
 
     def _label(self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any]) -> None:
-        """Give the run its tags, and its name unless someone has chosen one."""
+        """Give the run its tags, its name unless someone has chosen one, and the tick that its form names."""
+        date = "for_date" not in parameters and flow_run.parameters.get("for_date")
+        if date and TICK not in flow_run.labels:
+            flow_run.labels[TICK] = self.settings.timetable.tick_on(date, "for_date").isoformat()
+            with get_client(sync_client=True) as client:
+                patiently(lambda: client.update_flow_run_labels(flow_run.id, {TICK: flow_run.labels[TICK]}))
         changes: dict[str, Any] = {}
         if has_generated_name(flow_run):
             when = (self.settings.timetable, time_of(flow_run), is_dated(flow_run))

@@ -4,7 +4,7 @@ Each deployed run applies these as it begins and ends, so no process of ours has
 """
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 from prefect import State
@@ -15,49 +15,66 @@ from prefect.states import AwaitingConcurrencySlot, Cancelled, Scheduled
 from prefect.variables import Variable
 
 from slotwise.common.digest import digest
-from slotwise.pipelines.schedule.dated_runs import SKIPPED, runs_between, time_of
+from slotwise.pipelines.schedule.dated_runs import MADE_UP, SKIPPED, is_tick_of_the_schedule, runs_between
 from slotwise.pipelines.schedule.settings import Settings
+from slotwise.pipelines.schedule.ticks import Ticks
+from slotwise.server.run_times import TICK, time_of
+from slotwise.state.ledger.task_records import RUNNING
 
 # Airflow's default for max_active_runs.
 MOST_CATCHING_UP = 16
 GIVE_WAY_SECONDS = 15
-_MADE_UP = "slotwise tick "
 
 
-def admit(client: SyncPrefectClient, settings: Settings, pipeline: str, run: FlowRun) -> State[Any] | None:
+def admit(ticks: Ticks, settings: Settings, run: FlowRun) -> State[Any] | None:
     """The state that a run which has not begun its work should end in at once, if any."""
     deployment, timetable, tick, now = run.deployment_id, settings.timetable, time_of(run), datetime.now(UTC)
-    is_tick = run.auto_scheduled or (run.idempotency_key or "").startswith(_MADE_UP)
-    if not (deployment and is_tick):
+    client, pipeline = ticks.client, ticks.pipeline
+    if not (deployment and is_tick_of_the_schedule(run)):
         return None
     if not timetable.includes(tick):
         for schedule in client.read_deployment_schedules(deployment) if timetable.has_ended(tick) else ():
             client.update_deployment_schedule(deployment, schedule.id, active=False)
         return Cancelled(name=SKIPPED, message="This tick lies outside the schedule's start and end.")
     if settings.catchup is False and tick < (latest := timetable.latest(now)) and timetable.includes(latest):
-        _make_up(client, pipeline, deployment, latest)
+        _make_up(ticks, latest)
         return Cancelled(name=SKIPPED, message="A later tick is due, and `catchup` is false.")
-    is_behind = settings.catchup and catch_up(client, settings, pipeline, deployment) < tick
+    is_behind = settings.catchup and catch_up(ticks, settings) < tick
     older = {"deployment_id": {"any_": [deployment]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
     if is_behind or (settings.max_active_runs and any(runs_between(client, pipeline, None, tick, **older))):
         # Holding its place, this run could keep out the very run that it depends on.
-        later: State[Any] = AwaitingConcurrencySlot(scheduled_time=now + timedelta(seconds=GIVE_WAY_SECONDS))
-        client.set_flow_run_state(run.id, later, force=True)
-        raise Abort("An earlier tick goes first.")
+        give_way(client, run, "An earlier tick goes first.")
     return None
 
 
-def catch_up(
-    client: SyncPrefectClient, settings: Settings, pipeline: str, deployment: UUID, ending: UUID | None = None
-) -> datetime:
-    """Give runs to the oldest ticks that have none, as far as there is room. Returns the first tick still without.
+def give_way(client: SyncPrefectClient, run: FlowRun, why: str) -> NoReturn:
+    """Put a deployed run back in its queue for a moment."""
+    later = datetime.now(UTC) + timedelta(seconds=GIVE_WAY_SECONDS)
+    client.set_flow_run_state(run.id, AwaitingConcurrencySlot(scheduled_time=later, message=why), force=True)
+    raise Abort(why)
 
-    How far it has come is kept in a variable, so that deleting old runs does not make them run again.
-    """
-    timetable, name = settings.timetable, f"slotwise-catchup-{digest(pipeline)}"
-    first, now = timetable.span(str(timetable.start))[0], datetime.now(UTC)
-    if reached := Variable.get(name):
-        first = max(first, datetime.fromisoformat(str(reached)))
+
+def caught_up_to(ticks: Ticks) -> datetime | None:
+    """How far the catch-up has come. It is kept in a variable, so that it never looks at an older tick again."""
+    if not ticks.deployment:
+        return None
+    # Version 2 had one deployment for a pipeline, and so one variable.
+    environments = [*ticks.environment.names, *([""] if ticks.deployment.name == ticks.pipeline else [])]
+    reached = next(
+        filter(None, (Variable.get(_variable(ticks.pipeline, each)) for each in environments)), None
+    )
+    return datetime.fromisoformat(str(reached)) if reached else None
+
+
+def catch_up(ticks: Ticks, settings: Settings, ending: UUID | None = None) -> datetime:
+    """Give runs to the oldest ticks that have none, as far as there is room. Returns the first tick still without."""
+    client, pipeline, timetable, now = ticks.client, ticks.pipeline, settings.timetable, datetime.now(UTC)
+    if not (found := ticks.deployment):
+        return now
+    first, deployment = (
+        max(filter(None, [timetable.span(str(timetable.start))[0], caught_up_to(ticks)])),
+        found.id,
+    )
     unfinished = {
         "deployment_id": {"any_": [deployment]},
         "state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}},
@@ -72,18 +89,30 @@ def catch_up(
         if sum(each < tick for each in active) >= (settings.max_active_runs or MOST_CATCHING_UP):
             reached_now = tick
             break
-        active += [tick] if _make_up(client, pipeline, deployment, tick) else []
+        active += [tick] if _make_up(ticks, tick) else []
     if not is_paused:
-        Variable.set(name, reached_now.isoformat(), overwrite=True)
+        Variable.set(_variable(pipeline, ticks.environment.name), reached_now.isoformat(), overwrite=True)
     return reached_now
 
 
-def _make_up(client: SyncPrefectClient, pipeline: str, deployment: UUID, tick: datetime) -> bool:
-    """Schedule a run for the tick, unless it has one."""
-    if any(runs_between(client, pipeline, tick, tick)):
+def _make_up(ticks: Ticks, time: datetime) -> bool:
+    """Schedule a run for the tick, unless it has one with the schedule's parameters."""
+    if not (deployment := ticks.deployment):
         return False
-    key = f"{_MADE_UP}{deployment} {tick.isoformat()}"
-    client.create_flow_run_from_deployment(
-        deployment, state=Scheduled(scheduled_time=tick), idempotency_key=key
+    known = ticks.now(ticks.tick(time, deployment.parameters))
+    # An asker that has not made its run yet may never do so.
+    if (known and (known.run or known.state != RUNNING)) or any(
+        tick.is_scheduled for tick in ticks.between(time, time)
+    ):
+        return False
+    ticks.client.create_flow_run_from_deployment(
+        deployment.id,
+        state=Scheduled(scheduled_time=time),
+        labels={TICK: time.isoformat()},
+        idempotency_key=f"{MADE_UP}{deployment.id} {time.isoformat()}",
     )
     return True
+
+
+def _variable(pipeline: str, environment: str) -> str:
+    return f"slotwise-catchup-{digest(pipeline, environment) if environment else digest(pipeline)}"

@@ -1,11 +1,12 @@
 """Finding and creating a pipeline's runs by the time that they stand for, which is their expected start time."""
 
 import inspect
+import uuid
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
@@ -15,20 +16,28 @@ from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRunPolicy
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Scheduled, to_state_create
+from pydantic import Field
 
-from slotwise.common.digest import digest
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.server.run_times import TICK
 from slotwise.server.run_tree import pages
 from slotwise.values.codec import as_text, plain
 
 # The name of the state of a scheduled run that was not meant to do its work.
 SKIPPED = "Skipped"
+# How the idempotency key of a run begins that a catch-up has made.
+MADE_UP = "slotwise tick "
+# The labels of a run that was started with --run-anyway, and of a called pipeline's parameters.
+ANYWAY, OVERRIDES = "slotwise.run-anyway", "slotwise.overrides"
+
+ForDate = Annotated[
+    str | None,
+    Field(title="Date", description="Run for the tick on this date, such as 2026-01-31, and not for now."),
+]
 
 
-def time_of(run: FlowRun) -> datetime:
-    """Prefect sets it once, to the tick or to the moment of the run's creation, and no retry changes it."""
-    assert run.expected_start_time
-    return datetime.fromisoformat(run.expected_start_time.isoformat()).astimezone(UTC)
+def is_tick_of_the_schedule(run: FlowRun) -> bool:
+    return run.auto_scheduled or (run.idempotency_key or "").startswith(MADE_UP)
 
 
 def defaults_of(flow: Flow[..., Any]) -> dict[str, Any]:
@@ -37,7 +46,7 @@ def defaults_of(flow: Flow[..., Any]) -> dict[str, Any]:
     return {
         each.name: None if each.default is each.empty else each.default
         for each in declared
-        if each.name != "notify"
+        if each.name != "notify" and each.annotation is not ForDate
     }
 
 
@@ -72,25 +81,10 @@ def runs_between(
     )
 
 
-def root_runs_between(
-    client: SyncPrefectClient,
-    pipeline: str,
-    parameters: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    first: datetime | None,
-    last: datetime,
-) -> Iterator[FlowRun]:
-    """Those of the runs that are no subflows, and have these parameters."""
-    found = runs_between(client, pipeline, first, last, parent_task_run_id={"is_null_": True})
-    return (run for run in found if has_parameters(run, parameters, defaults))
-
-
-def has_parameters(run: FlowRun, parameters: Mapping[str, Any], defaults: Mapping[str, Any]) -> bool:
-    """A parameter that is left out counts as its default. One that the pipeline no longer has does not count."""
-    ours, theirs = plain(parameters), run.parameters
-    return all(
-        ours.get(name, default) == theirs.get(name, default) for name, default in plain(defaults).items()
-    )
+def overrides_of(parameters: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
+    """The parameters that differ from their defaults, as text. One that the pipeline no longer has does not count."""
+    given = {name: plain(parameters[name]) for name in defaults if name in parameters}
+    return {name: as_text(value) for name, value in given.items() if value != plain(defaults[name])}
 
 
 def create_run(
@@ -98,18 +92,20 @@ def create_run(
     flow: Flow[..., Any],
     parameters: Mapping[str, Any],
     timetable: Timetable,
-    time: datetime,
-    once: object,
+    labels: Mapping[str, str],
+    time: datetime | None,
 ) -> FlowRun:
-    """A run that no worker takes. Two processes that give the same `once` get the same run."""
+    """A run that no worker takes. Without a time it is for now."""
+    moment = time or datetime.now(UTC)
     notify = flow.parameters.properties.get("notify", {}).get("default")
     body = FlowRunCreate(
         flow_id=client.create_flow_from_name(flow.name),
-        name=run_name(flow.name, parameters, defaults_of(flow), timetable, time),
+        name=run_name(flow.name, parameters, defaults_of(flow), timetable, moment, bool(time)),
         # A hook reads `notify` from the run's parameters, which a signature's defaults do not reach.
-        parameters=plain({**parameters, **({"notify": notify} if notify else {})}),
-        state=to_state_create(Scheduled(scheduled_time=time)),
-        idempotency_key=f"slotwise {digest(time, parameters, once)}",
+        parameters=plain({**defaults_of(flow), **parameters, **({"notify": notify} if notify else {})}),
+        state=to_state_create(Scheduled(scheduled_time=moment)),
+        labels={**labels, **({TICK: time.isoformat()} if time else {})},
+        idempotency_key=uuid.uuid4().hex,
         empirical_policy=FlowRunPolicy(retries=flow.retries, retry_delay=int(flow.retry_delay_seconds or 0)),
     )
     reply = client.request("POST", "/flow_runs/", json=body.model_dump(mode="json", exclude_unset=True))

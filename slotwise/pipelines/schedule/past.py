@@ -1,88 +1,61 @@
 """`depends_on_past`: a task waits for itself in the run before."""
 
-import threading
-from collections.abc import Mapping
-from datetime import datetime, timedelta
-from itertools import takewhile
-from typing import Any
-
-from prefect.client.orchestration import get_client
+from dataclasses import replace
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import sleep_unless_stopped
-from slotwise.engine.overview import Overview
-from slotwise.engine.similar_runs import is_dated
-from slotwise.pipelines.schedule.dated_runs import SKIPPED, root_runs_between, time_of
-from slotwise.state.ledger.task_records import RUNNING, WAITING
+from slotwise.pipelines.schedule.admission import caught_up_to
+from slotwise.pipelines.schedule.settings import Settings
+from slotwise.pipelines.schedule.ticks import SCHEDULED, Ticks
+from slotwise.state.ledger.task_records import RUNNING, SUCCEEDED
+from slotwise.state.outcomes import Tick
 
 LONGEST_PAUSE = 15.0
 
 
 class PreviousRuns:
-    """The runs with the same parameters that stand for the latest earlier time. One success among them is enough."""
+    def __init__(self, ticks: Ticks, own: Tick, settings: Settings) -> None:
+        self._ticks, self._own, self._settings = ticks, own, settings
 
-    def __init__(
-        self,
-        pipeline: str,
-        parameters: Mapping[str, Any],
-        defaults: Mapping[str, Any],
-        time: datetime,
-        is_dated: bool,
-    ) -> None:
-        self._pipeline, self._parameters, self._defaults = pipeline, parameters, defaults
-        self._time, self._is_dated = time, is_dated
-        self._overviews: list[Overview] | None = None
-        self._lock = threading.Lock()
+    def previous(self) -> Tick | None:
+        """The latest earlier tick that is known, or that a catch-up has yet to come to."""
+        own, timetable = self._own, self._settings.timetable
+        found = self._ticks.before(own)
+        if self._settings.catchup and own.is_dated and not own.overrides:
+            time = timetable.before(own.time)
+            is_missing = timetable.includes(time) and (not found or found.time < time)
+            if is_missing and (reached := caught_up_to(self._ticks)) and reached <= time:
+                return replace(own, time=time, state=SCHEDULED, run=None, name="")
+        return found
 
     def wait_for(self, task: str) -> None:
-        name, pause, has_waited = f"{self._pipeline}/{task}", 0.5, False
-        while unsettled := self._without_success(name):
-            live = [
-                each for each in unsettled if each.is_live and _state(each, name) in (None, WAITING, RUNNING)
-            ]
-            earlier = (live or unsettled)[0].flow_run
-            if not live:
+        pause, has_waited = 0.2, False
+        while (previous := self.previous()) and not self._has_passed(previous, task):
+            name = repr(previous.name) if previous.name else f"that of {previous.time:%Y-%m-%d %H:%M} UTC"
+            if previous.state not in (SCHEDULED, RUNNING) or self._keeps_out(previous):
+                is_there = self._ticks.flow_run(previous)
                 raise SlotwiseError(
-                    f"It has not succeeded in the run before, {earlier.name!r}, and it has depends_on_past.",
-                    f"First continue that run: slotwise resume {earlier.id}",
+                    f"It has not succeeded in the run before, {name}, and it has depends_on_past.",
+                    f"First continue that run: slotwise resume {previous.run}"
+                    if is_there
+                    else f"First run that tick: slotwise pipeline run FILE --date {previous.time.isoformat()}",
                 )
             if not has_waited:
                 has_waited = True
-                logger().info("Waiting for this task in the run before, %r.", earlier.name)
+                logger().info("Waiting for this task in the run before, %s.", name)
             sleep_unless_stopped(pause := min(1.5 * pause, LONGEST_PAUSE))
 
-    def _without_success(self, name: str) -> list[Overview]:
-        with self._lock:
-            if self._overviews is None:
-                self._overviews = self._find()
-            if not any(_has_passed(each, name) for each in self._overviews):
-                self._overviews = [each.refreshed() for each in self._overviews]
-            return [] if any(_has_passed(each, name) for each in self._overviews) else self._overviews
+    def _has_passed(self, previous: Tick, task: str) -> bool:
+        """A task that the earlier run did not have yet holds nothing up."""
+        tasks = {} if previous.state in (SUCCEEDED, SCHEDULED) else self._ticks.tasks_of(previous)
+        return previous.state == SUCCEEDED or bool(tasks and tasks.get(task, {"passed": True})["passed"])
 
-    def _find(self) -> list[Overview]:
-        last = self._time - timedelta(microseconds=1)
-        with get_client(sync_client=True) as client:
-            runs = root_runs_between(client, self._pipeline, self._parameters, self._defaults, None, last)
-            # A trial by hand does not hold a schedule up.
-            counted = (
-                run for run in runs if run.state_name != SKIPPED and (is_dated(run) or not self._is_dated)
-            )
-            if not (latest := next(counted, None)):
-                return []
-            return [
-                Overview(run)
-                for run in [latest, *takewhile(lambda run: time_of(run) == time_of(latest), counted)]
-            ]
-
-
-def _state(overview: Overview, name: str) -> str | None:
-    return overview.contents.tasks.get(name, {}).get("state")
-
-
-def _has_passed(overview: Overview, name: str) -> bool:
-    """A task that the earlier run did not have yet holds nothing up."""
-    tasks, state = overview.contents.tasks, overview.flow_run.state
-    return bool(
-        (state and state.is_completed()) or (tasks and tasks.get(name, {"passed": True}).get("passed"))
-    )
+    def _keeps_out(self, previous: Tick) -> bool:
+        """Whether the run before was asked for after later ones, this among them, had taken all the places."""
+        ticks, most = self._ticks, self._settings.max_active_runs
+        if not most:
+            return False
+        held = ticks.held()
+        placed = [held[lock.run] for lock in ticks.locks.under(ticks.slot()) if lock.run in held]
+        return sum(tick.time > previous.time for tick in placed) >= most

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
+from slotwise.common.errors import UsageError
 from slotwise.compat.cron import wall_times
 
 # No change of clocks is larger.
@@ -36,6 +37,30 @@ class Timetable:
             return (moment := moment.astimezone(UTC) if moment.tzinfo else self._instant(moment)), moment
         midnight = datetime.combine(date.fromisoformat(text), time())
         return self._instant(midnight), self._instant(midnight + timedelta(days=1)) - _INSTANT
+
+    def range_of(self, text: str, what: str) -> tuple[datetime, datetime]:
+        """The span of what a user has typed for `what`."""
+        try:
+            return self.span(text.strip())
+        except (ValueError, OverflowError):
+            raise UsageError(
+                f"{what} takes a date such as 2026-01-31, or 2026-01-31T06:00, not {text!r}."
+            ) from None
+
+    def tick_on(self, text: str, what: str) -> datetime:
+        """The one tick that a user's date names. With no schedule a date stands for its start."""
+        first, last = self.range_of(text, what)
+        ticks = list(self.between(first, last)) if self.cron else [first]
+        if len(ticks) == 1:
+            return ticks[0]
+        near = (
+            f"{tick.astimezone(self.zone):%Y-%m-%dT%H:%M}"
+            for tick in ticks[:1] or [self.before(first), self.after(last)]
+        )
+        raise UsageError(
+            f"The schedule has {len(ticks) or 'no'} ticks on {text}.",
+            f"Name one, such as {what} {' or '.join(near)}.",
+        )
 
     def includes(self, moment: datetime) -> bool:
         is_early = self.start and moment < self.span(self.start)[0]

@@ -60,3 +60,9 @@ def load(flow_run_id: UUID, stored: Record, stop: Stop) -> Any:
         return decode(stored["json"])
     parts = InputStore(flow_run_id, stop).read(stored["inputs"])
     return decode(zlib.decompress(base64.b64decode("".join(json.loads(parts[key]) for key in sorted(parts)))))
+
+
+def copy(source: UUID, target: UUID, stop: Stop) -> None:
+    """Give a flow run the stored outputs of the one whose work it takes over."""
+    for key, text in InputStore(source, stop).read("output-").items():
+        InputStore(target, stop).put(key, text)

@@ -152,7 +152,8 @@ class Contents:
         self.rounds: dict[str, Round] = {}
         self.units: defaultdict[str, dict[str, UnitRecord]] = defaultdict(dict)
         self.resumes: list[Resume] = []
-        self._claims_before_the_resume = -1
+        self._claims_before_the_resume = -2
+        self._first_run: str | None = None
         # The files of the deployment that the run goes by.
         self.bundle: Record | None = None
         # The records of tasks that only version2.py reads.
@@ -172,6 +173,11 @@ class Contents:
     @property
     def claims(self) -> list[Record]:
         return [each for each in self.ownership if each["type"] == "claim"]
+
+    @property
+    def first_run(self) -> str | None:
+        """The flow run in which the work began. It stays a pipeline's `run.id`."""
+        return self._first_run or next((claim["flow_run"] for claim in self.claims), None)
 
     @property
     def is_resumed_by_a_command(self) -> bool:
@@ -214,14 +220,33 @@ class Contents:
                 self.units[record["task"]][record["key"]] = UnitRecord(**record["value"])
             case "resume":
                 self.resumes.append(Resume(**record["value"]))
-                self._claims_before_the_resume = len(self.claims)
+                self._claims_before_the_resume = -2 if record.get("is_past") else len(self.claims)
+            case "first-run":
+                self._first_run = self._first_run or record["value"]
             case "bundle":
                 self.bundle = record["value"]
             case "inherited":
                 self.has_inherited = True
 
     def export(self) -> Iterator[Record]:
-        """Records that rebuild the fan-outs in another flow run's ledger."""
+        """Records that rebuild the fan-outs and the tasks in another flow run's ledger."""
+        if first := self.first_run:
+            yield {"type": "first-run", "value": first}
+        yield from ({"type": "task", "name": name, "value": value} for name, value in self.tasks.items())
+        yield from (
+            {"type": "round", "task": task, "value": asdict(each)} for task, each in self.rounds.items()
+        )
+        for task, units in self.units.items():
+            yield from (
+                {"type": "unit", "task": task, "key": key, "value": asdict(u)} for key, u in units.items()
+            )
+        yield from ({"type": "resume", "value": asdict(each), "is_past": True} for each in self.resumes)
+        yield from self.done.values()
+        yield from ({"type": "round", "task": task, "number": n} for task, n in self.version2_rounds.items())
+        for task, items in self.task_items.items():
+            yield from (
+                {"type": "task-item", "task": task, "position": at, "value": v} for at, v in items.items()
+            )
         for name, chunks in self._item_lists.items():
             for start, text in chunks.items():
                 yield {"type": "items", "list": name, "start": start, "value": json.loads(text)}
