@@ -29,4 +29,6 @@ jobs:
         run: slotwise pipeline deploy deployments/pipelines --platform deployments/platform.yaml --prune
         env:
           PREFECT_API_URL: ${{ secrets.PREFECT_API_URL }}
+          # A server of your own takes the first of these, and Prefect Cloud the second.
+          PREFECT_API_AUTH_STRING: ${{ secrets.PREFECT_API_AUTH_STRING }}
           PREFECT_API_KEY: ${{ secrets.PREFECT_API_KEY }}

@@ -3,13 +3,15 @@
 FROM python:3.11-slim
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git tini \
+    && apt-get install --yes --no-install-recommends ca-certificates git openssh-client tini \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml requirements.lock README.md LICENSE /tmp/source/
 COPY flows /tmp/source/flows
 COPY slotwise /tmp/source/slotwise
-RUN pip install --no-cache-dir --constraint /tmp/source/requirements.lock "/tmp/source[kubernetes]" \
+# These drivers are PostgreSQL's. Add that of any other database which a SQLAlchemy block names.
+RUN pip install --no-cache-dir --constraint /tmp/source/requirements.lock "/tmp/source[kubernetes,sqlalchemy]" \
+    psycopg2-binary "psycopg[binary]" \
     && rm -rf /tmp/source
 
 RUN useradd --create-home --uid 1000 slotwise

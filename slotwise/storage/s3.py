@@ -4,14 +4,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+)
 from prefect_aws import S3Bucket
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.secrets import load_block
+from slotwise.storage.aws import aws_client, kind_of
 from slotwise.storage.base import Listing, check_size, joined, missing
 
 _KEYS_PER_DELETE = 1000
+_BROKEN_BODY = (IncompleteReadError, ReadTimeoutError, ResponseStreamingError)
 
 
 class S3:
@@ -21,7 +30,7 @@ class S3:
         self._bucket = block.bucket_name
         self._folder = block.bucket_folder
         with self._errors(""):
-            self._client = block.credentials.get_s3_client()
+            self._client = aws_client(block.credentials, "s3")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A Dask worker loads the block itself, so that no secret passes through the scheduler."""
@@ -31,11 +40,12 @@ class S3:
         return f"s3://{self._bucket}/{self._key(name)}"
 
     def read(self, name: str) -> bytes:
+        # botocore's retries end when the body begins.
+        retrying = Retrying(
+            retry=retry_if_exception_type(_BROKEN_BODY), stop=stop_after_attempt(3), reraise=True
+        )
         with self._errors(name):
-            reply = self._client.get_object(Bucket=self._bucket, Key=self._key(name))
-            with closing(reply["Body"]) as body:
-                check_size(reply["ContentLength"], self.where(name))
-                return bytes(body.read())
+            return retrying(self._download, name)
 
     def list(self, folder: str) -> Listing:
         prefix = f"{self._key(folder)}/".lstrip("/")
@@ -63,6 +73,12 @@ class S3:
             if refused := reply.get("Errors"):
                 raise self._failure("", f"S3 answered {refused[0]['Code']} to deleting {refused[0]['Key']}")
 
+    def _download(self, name: str) -> bytes:
+        reply = self._client.get_object(Bucket=self._bucket, Key=self._key(name))
+        with closing(reply["Body"]) as body:
+            check_size(reply["ContentLength"], self.where(name))
+            return bytes(body.read())
+
     def _key(self, name: str) -> str:
         return joined(self._folder, name)
 
@@ -76,10 +92,10 @@ class S3:
                 raise missing(self.where(name)) from None
             raise self._failure(name, f"S3 answered {code}") from None
         except BotoCoreError as error:
-            raise self._failure(name, str(error)) from None
+            raise self._failure(name, str(error), kind_of(error)) from None
 
-    def _failure(self, name: str, cause: str) -> SlotwiseError:
-        return SlotwiseError(
+    def _failure(self, name: str, cause: str, kind: type[SlotwiseError] = SlotwiseError) -> SlotwiseError:
+        return kind(
             f"{self.where(name)}: {cause}",
             f"Check the bucket and the credentials in the block s3-bucket/{self._block_name}.",
         )

@@ -6,7 +6,13 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from slotwise import SlotwiseError
+from slotwise.importers.adf.calls import with_callees
+from slotwise.importers.adf.definition import with_inner
+from slotwise.importers.adf.plan import plan
+from slotwise.importers.adf.sources import read
+from slotwise.importers.adf.writing import write
 from slotwise.pipelines.build.calls import calls
+from slotwise.pipelines.language.parameters import values_for
 from slotwise.pipelines.language.sources import load
 from slotwise.pipelines.runtime.work import items_of
 from slotwise.services.azure.outputs import output_of
@@ -78,10 +84,12 @@ class MadeUpData:
 
 
 class Comparison:
-    def __init__(self, definition, folder, name, evaluate):
-        self._definition, self._folder, self.data = definition, folder, MadeUpData(definition.properties)
-        [self._source] = load([folder / f"{name}.yaml"])
-        self._calls = calls(self._source)
+    """`children` are the pipelines that a call runs in the model, by name. Any other call is only recorded."""
+
+    def __init__(self, definition, folder, name, evaluate, children=None):
+        self._definition, self._folder, self._name, self._children = definition, folder, name, children or {}
+        self.data = MadeUpData([definition.properties, *self._children.values()])
+        self._files = {}
         declared = definition.properties.get("parameters") or {}
         self._parameters = {each: self.data.parameter(each, spec) for each, spec in declared.items()}
 
@@ -97,25 +105,39 @@ class Comparison:
         self._evaluate = repeatable
 
     def original(self, failing):
-        model = self._model(self._definition.properties, self._parameters, self._definition.name, failing)
-        return model.succeeded, _seen(model.rows)
+        rows = []
+        model = self._model(
+            self._definition.properties, self._parameters, self._definition.name, failing, rows
+        )
+        return model.succeeded, _seen(rows)
 
     def imported(self, failing):
-        """The tasks in order, by their own `when`, `for_each`, `param` and `expect`."""
-        own = dict(zip(self._source.pipeline.parameters, self._parameters.values(), strict=False))
-        if len(own) < len(self._parameters):
-            raise NotImplementedError
-        tasks, rows, passed = {}, [], {}
+        source, _ = self._file(f"{self._name}.yaml")
+        own, rows = dict(zip(source.pipeline.parameters, self._parameters.values(), strict=True)), []
+        return self._run_file(f"{self._name}.yaml", own, failing, rows)[0], _seen(rows)
+
+    def _file(self, name):
+        if name not in self._files:
+            [source] = load([self._folder / name])
+            self._files[name] = source, calls(source)
+        return self._files[name]
+
+    def _run_file(self, file, own, failing, rows):
+        """The tasks in order, by their own `when`, `for_each`, `param` and `expect`. Gives their outputs too."""
+        tasks, passed = {}, {}
         scope = Scope({"parameters": own, "tasks": tasks, "run": {"id": "run", "time": NOW}})
-        for call in self._calls:
+        for call in self._file(file)[1]:
             options, needs = call.options, call.options.get("depends_on", ())
-            tasks[call.name] = dict.fromkeys(["activities", "activity_runs"], Absent("It did not run"))
+            tasks[call.name] = dict.fromkeys(
+                ["output", "activities", "activity_runs"], Absent("It did not run")
+            )
             try:
                 if "run_on" not in options and not all(map(passed.get, needs)):
                     state = "UpstreamFailed"
                 elif "when" in options and not scope.holds(sole_expression(options["when"])):
                     state = "Skipped"
                 elif "expect" in options:
+                    tasks[call.name]["output"] = None
                     state = "Succeeded" if scope.holds(sole_expression(options["expect"])) else "Failed"
                 else:
                     state = self._task(options, scope, failing, tasks[call.name], rows)
@@ -125,35 +147,84 @@ class Comparison:
             passed[call.name] = state in ("Succeeded", "Skipped") or (
                 state == "Failed" and "allow_failure" in options
             )
-        return all(passed.values()), _seen(rows)
+        return all(passed.values()), {
+            name: task["output"] for name, task in tasks.items() if task["state"] == "Succeeded"
+        }
 
     def _task(self, options, scope, failing, fields, rows):
-        name = options.get("pipeline") or options["item"]
-        properties = json.loads((self._folder / f"factory/{name}.json").read_text())["properties"]
         items, scope = items_of(options.get("items"), scope)
         given = [
             scope.fill(options.get("param", {}), item and item.values, True)
             for item in ([None] if items is None else items)
         ]
+        if "file" in options:
+            file = options["file"].name
+            declared = self._file(file)[0].pipeline.parameters
+            runs = [self._run_file(file, values_for(declared, each), failing, rows) for each in given]
+            fields["output"] = runs[0][1] if items is None else [output for _, output in runs]
+            return "Succeeded" if all(has_passed for has_passed, _ in runs) else "Failed"
+        name = options.get("pipeline") or options["item"]
+        path = f"{name}.json" if "pipeline" in options else f"{name}.DataPipeline/pipeline-content.json"
+        properties = json.loads((self._folder / "factory" / path).read_text())["properties"]
         models = [
-            self._model(properties, each, name, failing, RunId="another", TriggerTime="later")
+            self._model(properties, each, name, failing, rows, RunId="another", TriggerTime="later")
             for each in given
         ]
         outputs = [output_of(properties, model.rows, dict) for model in models]
-        for field in ("activities", "activity_runs"):
-            values = [getattr(each, field) for each in outputs]
+        for field, source in {
+            "output": "value",
+            "activities": "activities",
+            "activity_runs": "activity_runs",
+        }.items():
+            values = [getattr(each, source) for each in outputs]
             fields[field] = values[0] if items is None else values
-        rows += [row for model in models for row in model.rows]
         return "Succeeded" if all(model.succeeded for model in models) else "Failed"
 
-    def _model(self, properties, parameters, name, failing, **system):
+    def _model(self, properties, parameters, name, failing, rows, **system):
         def work(activity, given):
+            if given.get("setSystemVariable"):
+                return {"name": "pipelineReturnValue", "value": given["value"]}
+            if (child := self._child(given)) is not None:
+                origin = {"TriggerType": "PipelineActivity", "TriggerName": "run"}
+                origin |= {"TriggeredByPipelineName": name, "TriggeredByPipelineRunId": "run"}
+                run = self._model(
+                    self._children[child], given.get("parameters") or {}, child, failing, rows, **origin
+                )
+                if not run.succeeded:
+                    raise ValueError(f"{child} failed")
+                returned = output_of(self._children[child], run.rows, dict).value
+                return self.data.output(activity["name"]) | (
+                    {"pipelineReturnValue": returned} if returned else {}
+                )
             if activity["name"] in failing:
                 raise ValueError(f"boom in {activity['name']}")
             return self.data.output(activity["name"])
 
         names = {"Pipeline": name, "PipelineName": name}
-        return PipelineModel(properties, parameters, SYSTEM | names | system, self._evaluate, work)
+        model = PipelineModel(properties, parameters, SYSTEM | names | system, self._evaluate, work)
+        calling = {
+            each["name"]
+            for each in with_inner(properties["activities"])
+            if any(self._child(inner.get("typeProperties") or {}) for inner in with_inner([each]))
+        }
+        # A call shows in what the child does.
+        rows += [row for row in model.rows if row["activityName"] not in calling]
+        return model
+
+    def _child(self, given):
+        name = given["pipeline"].get("referenceName") if isinstance(given.get("pipeline"), dict) else None
+        return name if name in self._children else None
+
+
+def comparisons(source, folder, evaluate):
+    imports = plan(read(source, folder).pipelines, "prod", {})
+    write(folder, {name: text for each in imports for name, text in each.own_files.items()}, force=True)
+    called = [each.definition for each in imports if each.called_files]
+    for each in (each for each in imports if each.own_files):
+        children = {
+            other.name: other.properties for other in with_callees([each.definition]) if other in called
+        }
+        yield each.definition, each, Comparison(each.definition, folder, each.name, evaluate, children)
 
 
 def _seen(rows):
@@ -161,7 +232,8 @@ def _seen(rows):
     own = (
         row
         for row in rows
-        if row["activityType"] != "ForEach" and not row["activityName"].startswith("slotwise ")
+        if row["activityType"] != "ForEach"
+        and not row["activityName"].startswith("slotwise ")
     )
     return Counter(
         (row["activityName"], row["status"], json.dumps(row.get("input"), sort_keys=True)) for row in own

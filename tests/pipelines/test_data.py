@@ -132,9 +132,9 @@ def test_data_stays_data_in_sql_and_in_a_programs_arguments(run, step, tmp_path)
 
 
 def test_an_adf_runs_return_value_and_activities_reach_tasks_and_python_callers(
-    run, step, adf, factory, unique, caplog
+    run, step, adf, factory, unique
 ):
-    lookup = {"count": 5000, "value": [{"table": "a"}]}
+    lookup = {"count": 1, "value": [{"table": "a"}]}
     factory.activity_rows = lambda job: [
         {"activityName": "List", "activityType": "Lookup", "status": "Succeeded", "output": lookup},
         {
@@ -152,7 +152,6 @@ def test_an_adf_runs_return_value_and_activities_reach_tasks_and_python_callers(
     assert step.notes[0]["one"] == "[{'table': 'a'}]"
     assert step.notes[0]["many"] == "[{'of': 'slow'}, {'of': 'quick'}]"
     assert factory.calls["activities"] == 3
-    assert "probably cut short" in caplog.text
     [called] = adf_pipeline("marked", unique, param={"name": "x"}, poll=0.1)
     assert (called.output, called.activities["List"]) == ({"of": "x"}, lookup)
 

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+from snowflake.connector.cursor import SnowflakeCursor
 
+from slotwise.stocks.warehouses.snowflake_table import SnowflakeTable
 from tests.stocks.helpers import (
     ODD_TICKERS,
     error_of,
@@ -88,6 +90,32 @@ def test_snowflake_copies_from_an_external_stage(slotwise, snowflake, external_s
         succeeded(slotwise("stocks", "--source", "in.csv", *options))
 
     assert plain(snowflake.query(unique, ALL_ROWS)) == expected
+
+
+def test_a_stages_path_may_hold_a_space(slotwise, snowflake, external_stage, unique):
+    options = external_stage(f"s3://{unique}/landing/")
+    options[1] += "/my prices"
+
+    succeeded(slotwise("stocks", *options))
+
+    assert len(snowflake.query(unique, ALL_ROWS)) == 36
+
+
+def test_a_loads_session_begins_only_once_another_session_holds_the_lock(
+    slotwise, snowflake, unique, monkeypatch
+):
+    events, connect, execute = [], SnowflakeTable._connect, SnowflakeCursor.execute
+    monkeypatch.setattr(SnowflakeTable, "_connect", lambda self: events.append("login") or connect(self))
+    monkeypatch.setattr(
+        SnowflakeCursor,
+        "execute",
+        lambda self, sql, **more: events.append(sql.split()[0]) or execute(self, sql, **more),
+    )
+
+    succeeded(slotwise("stocks", "--warehouse", snowflake.save(unique)))
+
+    assert events[:5] == ["login", "CREATE", "BEGIN", "UPDATE", "login"]
+    assert events[-2:] == ["COMMIT", "ROLLBACK"]
 
 
 def test_snowflake_copies_more_than_a_thousand_files(slotwise, snowflake, external_stage, unique):

@@ -90,6 +90,7 @@ class Factory(Azure):
         self.message = "Operation on target Copy failed"
         # Gives the rows of a run's activities, for a test that needs other than the usual ones.
         self.activity_rows = None
+        self.defined_activities = []
         self.runs = {}
         self._unfinished = []
 
@@ -108,7 +109,10 @@ class Factory(Azure):
         if name.lower() not in self.pipelines:
             raise self.error(404, "NotFound", f"Pipeline {name} was not found.")
         declared = {key: {"type": kind} for key, kind in self.pipelines[name.lower()].items()}
-        return {"name": name.lower(), "properties": {"activities": [], "parameters": declared}}
+        return {
+            "name": name.lower(),
+            "properties": {"activities": self.defined_activities, "parameters": declared},
+        }
 
     @route("POST", FACTORY + "/pipelines/([^/]+)/createRun", "start")
     def create_run(self, request, name):

@@ -182,6 +182,12 @@ class Cloud:
         return fault.status and self.error(fault.status, "InjectedFault", "Try again later.", fault.headers)
 
 
+def _json_of(body):
+    """A decimal is written as a number, with all its digits."""
+    text = json.dumps(body, default=lambda number: f"<decimal {number:f}>")
+    return re.sub(r'"<decimal ([-\d.]+)>"', r"\1", text).encode()
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
@@ -202,7 +208,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not reply:
             self.close_connection = True
             return
-        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body or {}).encode()
+        body = reply.body if isinstance(reply.body, bytes) else _json_of(reply.body or {})
         self.send_response(reply.status)
         for name, value in {
             "Content-Type": "application/json",

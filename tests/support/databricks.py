@@ -36,6 +36,7 @@ class Run:
 class Workspace(Cloud):
     def __init__(self):
         super().__init__()
+        self.truncates = False
         self.tokens.add(TOKEN)
         self.token_seconds = 3600
         declared = [{"name": name, "default": ""} for name in ("name", "seconds", "fail", "day")]
@@ -243,7 +244,9 @@ class Workspace(Cloud):
                 "error_trace": "\x1b[0;31mFile <command-1>, line 3\x1b[0m",
             }
         key = run.tasks[min(place, len(run.tasks) - 1)]
-        return {"notebook_output": {"result": f"{key} of {run.attempts[0].name}", "truncated": False}}
+        return {
+            "notebook_output": {"result": f"{key} of {run.attempts[0].name}", "truncated": self.truncates}
+        }
 
     def existing(self, things, key, noun):
         if key not in things:

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from urllib.parse import quote, urlencode
 
 from tests.support.adf import Azure
 from tests.support.cloud import Job, Reply, route
@@ -33,6 +34,9 @@ class Fabric(Azure):
         # The real service asks for 60.
         self.retry_after = 0
         self.dedupes = False
+        # Where it is set, every run reads as failed for this reason.
+        self.failure = None
+        self.has_exit_value = True
 
     def save_block(self, name):
         from slotwise.blocks import FabricWorkspace
@@ -42,20 +46,27 @@ class Fabric(Azure):
     def error(self, status, code, message, headers=None):
         return Reply(status, {"errorCode": code, "message": message, "requestId": "made-up"}, headers)
 
-    def page(self, request, rows, size=1):
-        start = int(request.query.get("continuationToken", 0))
-        more = {"continuationToken": str(start + size)} if start + size < len(rows) else {}
+    def page(self, request, path, rows, size=1):
+        """A token comes URL-encoded."""
+        start = int(request.query.get("continuationToken", "0").removesuffix("=="))
+        token = f"{start + size}=="
+        uri = f"{self.url}{path}?{urlencode(request.query | {'continuationToken': token})}"
+        more = {"continuationToken": quote(token), "continuationUri": uri} if start + size < len(rows) else {}
         return {"value": rows[start : start + size], **more}
 
     @route("GET", "/v1/workspaces", "definition")
     def workspaces(self, request):
         return self.page(
-            request, [{"id": "x", "displayName": "Other"}, {"id": WORKSPACE, "displayName": "Sales"}]
+            request,
+            "/v1/workspaces",
+            [{"id": "x", "displayName": "Other"}, {"id": WORKSPACE, "displayName": "Sales"}],
         )
 
     @route("GET", BASE + "/items", "definition")
     def list_items(self, request):
-        return self.page(request, [each for each in self.items if each["type"] == request.query["type"]])
+        return self.page(
+            request, f"{BASE}/items", [each for each in self.items if each["type"] == request.query["type"]]
+        )
 
     @route("GET", BASE + "/items/([^/]+)", "definition")
     def item(self, request, item):
@@ -95,12 +106,16 @@ class Fabric(Azure):
             "failureReason": {"errorCode": "Failed", "message": "Job instance failed."}
             if status == "Failed"
             else None,
+            **({"status": "Failed", "failureReason": self.failure} if self.failure else {}),
         }
 
     @route("GET", BASE + "/items/([^/]+)/jobs/instances", "list")
     def list_jobs(self, request, item):
         return self.page(
-            request, [self.read(request, item, job.id) for job in self.jobs if job.item == item], 100
+            request,
+            f"{BASE}/items/{item}/jobs/instances",
+            [self.read(request, item, job.id) for job in self.jobs if job.item == item],
+            100,
         )
 
     @route("POST", BASE + "/items/([^/]+)/jobs/instances/([^/]+)/cancel", "cancel")
@@ -118,7 +133,7 @@ class Fabric(Azure):
 
     @route("GET", BASE + "/notebooks/([^/]+)/jobs/execute/instances/([^/]+)", "exit value")
     def notebook_run(self, request, item, job_id):
-        return {"properties": {"exitValue": f"done {self.job(job_id).name}"}}
+        return {"properties": {"exitValue": f"done {self.job(job_id).name}"} if self.has_exit_value else {}}
 
     def job(self, job_id):
         for job in self.jobs:

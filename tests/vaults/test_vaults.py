@@ -2,14 +2,21 @@
 
 import json
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from botocore.exceptions import ConnectionClosedError, ReadTimeoutError
+from botocore.response import StreamingBody
 from prefect.blocks.core import Block
 from prefect_aws.secrets_manager import AwsSecret
 
 from slotwise import SlotwiseError
 from slotwise.secrets import resolve
+from slotwise.service import Busy
+from slotwise.storage import storage_block
+from slotwise.storage.aws import aws_client
 from slotwise.testing import HELD, active, meanwhile
+from slotwise.vaults.aws_secrets.vault import read_secret
 from tests.stocks.helpers import Site
 from tests.support.adf import SECRET, Factory
 from tests.support.git import commit
@@ -116,3 +123,54 @@ def test_a_databases_password_a_tasks_secret_and_a_source_url(vault, unique, slo
     assert result.returncode == 0, result.stderr
     assert recorded(tmp_path / "record")[0]["env"]["SAY"] == "hush-token"
     assert "recorded ***" in caplog.text and "hush" not in caplog.text
+
+
+def test_the_keys_of_an_assumed_role_are_renewed_before_they_expire(server, unique, monkeypatch):
+    with s3_server() as aws:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", aws.endpoint)
+        role = aws.credentials.model_copy(
+            update={"assume_role_arn": "arn:aws:iam::123456789012:role/made-up"}
+        )
+        client, keys = aws_client(role, "s3"), []
+        client.meta.events.register(
+            "before-send", lambda request, **_: keys.append(request.headers["Authorization"].split(b"/")[0])
+        )
+
+        client.list_buckets()
+        client.list_buckets()
+        # botocore's keys hold their clock under this name.
+        client._get_credentials()._time_fetcher = lambda: datetime.now(UTC) + timedelta(minutes=55)
+        client.list_buckets()
+
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("error", [ReadTimeoutError, ConnectionClosedError])
+def test_a_reply_from_aws_that_breaks_off_is_transient(server, unique, monkeypatch, error):
+    def break_off(*arguments):
+        raise error(endpoint_url="made-up")
+
+    with s3_server() as aws:
+        AwsSecret(aws_credentials=aws.credentials, secret_name="db").save(unique)
+        store, _ = storage_block(aws.save(unique))
+        monkeypatch.setattr("botocore.client.BaseClient._make_api_call", break_off)
+
+        for read in (lambda: read_secret(unique), lambda: store.list("")):
+            with pytest.raises(Busy):
+                read()
+
+
+def test_a_download_from_s3_that_breaks_off_is_made_again(server, unique, monkeypatch):
+    errors, read = [ReadTimeoutError(endpoint_url="made-up")], StreamingBody.read
+
+    def break_off_once(body):
+        if errors:
+            raise errors.pop()
+        return read(body)
+
+    with s3_server() as aws:
+        store, _ = storage_block(aws.save(unique))
+        aws.put(unique, "a", b"whole")
+        monkeypatch.setattr(StreamingBody, "read", break_off_once)
+
+        assert store.read("a") == b"whole"

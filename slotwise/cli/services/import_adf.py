@@ -80,28 +80,26 @@ def _import(
     timings: Callable[..., Mapping[str, Any]] | None = None,
 ) -> list[str]:
     """Returns the names of the factory's new pipelines."""
-    from slotwise.importers.adf.translate import slug
-    from slotwise.importers.adf.writing import translated, write
+    from slotwise.importers.adf.plan import plan
+    from slotwise.importers.adf.writing import earlier_names, write
 
     rows: list[list[object]] = []
-    files: dict[str, str] = {}
-    taken = ["platform"]
-    for definition in found.with_triggers():
-        translation, own = translated(definition, name := slug(definition.name, taken), block)
-        taken += [name] if translation.loops else []
-        files |= own
-        times = timings(definition, translation.bodies) if timings and translation.loops else {}
-        for loop, obstacle in translation.loops.items():
+    imports = plan(found.with_triggers(), block, earlier_names(output))
+    files = {name: text for each in imports for name, text in each.files.items()}
+    for path in write(output, files, force):
+        _say(f"{path} has been edited, so it was left as it is. --force overwrites it.")
+    for each in imports:
+        definition = each.definition
+        times = timings(definition, each.translation.bodies) if timings and each.loops else {}
+        for loop, obstacle in each.loops.items():
             reason = (
                 f"{obstacle.message[0].upper()}{obstacle.message[1:]} {obstacle.remedy}" if obstacle else ""
             )
             moved = obstacle is None if format == "json" else str(obstacle is None).lower()
             rows.append([definition.file, definition.name, loop, moved, reason])
             rows[-1] += times.get(loop, (None, None)) if timings else ()
-        for note in translation.notes if own else ():
-            _say(f"{name}.yaml: {note}")
-    for path in write(output, files, force):
-        _say(f"{path} has been edited, so it was left as it is. --force overwrites it.")
+        for note in each.notes if each.files or each.is_only_called else ():
+            _say(f"{definition.name}: {note}")
     write_rows(COLUMNS + (["seconds_now", "seconds_predicted"] if timings else []), rows, format)
     _say(f"Moved {sum(not row[4] for row in rows):,} of {count(len(rows), 'loop')} into {output}.")
     return [Path(name).stem for name in files if name.startswith("factory/")]

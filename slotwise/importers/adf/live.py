@@ -10,10 +10,18 @@ from typing import Any, NamedTuple
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.engine.order import makespan
-from slotwise.importers.adf.definition import Definition, Json, key, settings, with_inner
+from slotwise.importers.adf.definition import (
+    BATCH_COUNT,
+    MADE_BY_IMPORT,
+    Definition,
+    Json,
+    key,
+    settings,
+    with_inner,
+)
+from slotwise.importers.adf.names import original_of
 from slotwise.importers.adf.references import whole_reference
 from slotwise.importers.adf.sources import WRONG_SHAPE, Found, checked
-from slotwise.importers.adf.translate import BATCH_COUNT, MADE_BY_IMPORT
 from slotwise.service import NotFound
 from slotwise.services.adf.client import FactoryClient
 from slotwise.services.azure.pipeline_adapter import HISTORY, activities_of, runs_of
@@ -89,6 +97,11 @@ def publish(client: FactoryClient, pipelines: Mapping[str, Json]) -> Iterator[st
             f"{client.name} has pipelines that no import made under these names: {', '.join(taken)}.",
             "Nothing was published. Rename them.",
         )
+    if others := [name for name, each in existing.items() if _original(each) != _original(pipelines[name])]:
+        raise SlotwiseError(
+            f"{client.name} has parts of other pipelines under these names: {', '.join(others)}.",
+            "Nothing was published. Import all of a factory into one folder, so that each name is given once.",
+        )
     for name, pipeline in pipelines.items():
         client.save_pipeline(name, pipeline["properties"], existing.get(name, {}).get("etag"))
         yield f"Published {name}."
@@ -96,6 +109,10 @@ def publish(client: FactoryClient, pipelines: Mapping[str, Json]) -> Iterator[st
 
 def _is_ours(pipeline: Mapping[str, Any]) -> bool:
     return MADE_BY_IMPORT in (pipeline["properties"].get("annotations") or ())
+
+
+def _original(pipeline: Mapping[str, Any]) -> str | None:
+    return original_of(pipeline["properties"].get("description"))
 
 
 def _items(loop: Json, run: Json, rows: Sequence[Json]) -> list[Json]:

@@ -16,8 +16,12 @@ MOST_OUTCOME_CHARACTERS = 5000
 @dataclass(eq=False)
 class Part:
     activities: list[Json]
+    # A part that is neither a loop nor a call of an imported pipeline runs in the factory, once.
     is_loop: bool
+    is_call: bool
     name: str = ""
+    # For a call, the task of the other pipeline whose output is its return value.
+    returned_by: str | None = None
     # The parts that it depends on, and how each may have ended.
     gate: dict["Part", frozenset[str]] = field(default_factory=dict)
     followers: list["Part"] = field(default_factory=list)
@@ -43,8 +47,8 @@ class Part:
         )
 
 
-def cut(activities: Sequence[Json], loops: Collection[str]) -> list[Part]:
-    """The parts, each after those that it depends on."""
+def cut(activities: Sequence[Json], moved: Collection[str]) -> list[Part]:
+    """The parts, each after those that it depends on. Each activity that is `moved` is a part alone."""
     graph = {key(each["name"]): needs(each) for each in activities}
     if unknown := {need for each in graph.values() for need in each} - graph.keys():
         raise Obstacle(
@@ -54,11 +58,12 @@ def cut(activities: Sequence[Json], loops: Collection[str]) -> list[Part]:
         order = list(TopologicalSorter(graph).static_order())
     except CycleError:
         raise Obstacle("its activities depend on each other in a cycle.", "Correct the pipeline.") from None
-    groups = _grouped({name: graph[name] for name in order}, loops)
-    parts = [
-        Part([each for each in activities if key(each["name"]) in group], bool(group & {*loops}))
-        for group in groups
-    ]
+    groups = _grouped({name: graph[name] for name in order}, moved)
+    parts = []
+    for group in groups:
+        own = [each for each in activities if key(each["name"]) in group]
+        is_moved, is_loop = not group.isdisjoint(moved), own[0]["type"] == "ForEach"
+        parts.append(Part(own, is_moved and is_loop, is_moved and not is_loop))
     part_of = {name: part for group, part in zip(groups, parts, strict=True) for name in group}
     for group, part in zip(groups, parts, strict=True):
         part.gate = {part_of[need]: ends for need, ends in _gate(group, graph).items()}
@@ -121,13 +126,13 @@ def _always_fails(part: Part) -> bool:
     return [(each["type"], each.get("state", "Active")) for each in part.activities] == [("Fail", "Active")]
 
 
-def _grouped(graph: Mapping[str, Needs], loops: Collection[str]) -> list[frozenset[str]]:
+def _grouped(graph: Mapping[str, Needs], moved: Collection[str]) -> list[frozenset[str]]:
     groups = [frozenset([name]) for name in graph]
     merged = True
     while merged:
         merged = False
         gone: set[frozenset[str]] = set()
-        for first, second in combinations([group for group in groups if group.isdisjoint(loops)], 2):
+        for first, second in combinations([group for group in groups if group.isdisjoint(moved)], 2):
             if not gone & {first, second} and _is_one_part(first | second, graph):
                 gone |= {first, second}
                 groups[groups.index(first)], merged = first | second, True

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from slotwise.importers.adf.definition import INNER, Json, Obstacle
 
-_TEXT = r"'(?:[^']|'')*+'"
-_STEP = rf"\s*\??\s*(?:\.\s*(\w+)|\[\s*({_TEXT})\s*\])"
+TEXT = r"'(?:[^']|'')*+'"
+_STEP = rf"\s*\??\s*(?:\.\s*(\w+)|\[\s*({TEXT})\s*\])"
 _TOKEN = re.compile(
-    rf"{_TEXT}|(?<![\w.])(?:(?P<item>item)\s*\(\s*\)|(?P<named>activity|variables)\s*\(\s*(?P<name>{_TEXT})\s*\)"
+    rf"{TEXT}|(?<![\w.])(?:(?P<item>item)\s*\(\s*\)|(?P<named>activity|variables)\s*\(\s*(?P<name>{TEXT})\s*\)"
     rf"|(?P<pipeline>pipeline)\s*\(\s*\)(?P<step>{_STEP})|(?P<other>activity|variables|pipeline|trigger|items?)\s*\()",
     re.I,
 )
-_INTERPOLATION = re.compile(rf"@@|@\{{((?:{_TEXT}|[^'}}])*+)\}}")
+_INTERPOLATION = re.compile(rf"@@|@\{{((?:{TEXT}|[^'}}])*+)\}}")
 # Data Factory reads no expression under these keys of an activity.
 _NOT_EVALUATED = ("name", "description", "dependsOn", "type")
 
@@ -64,7 +64,9 @@ def rewritten(activity: Json, rewrite: Rewriter, inner: bool = True) -> Json:
 
 
 def rewritten_text(text: str, rewrite: Rewriter) -> str:
-    if text.startswith("@") and not text.startswith(("@@", "@{")):
+    if text.startswith("@@"):
+        return text
+    if text.startswith("@") and not text.startswith("@{"):
         return "@" + _rewritten_expression(text[1:], rewrite)
     return _INTERPOLATION.sub(
         lambda found: found[0] if found[1] is None else f"@{{{_rewritten_expression(found[1], rewrite)}}}",
@@ -90,6 +92,27 @@ def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def unquoted(text: str) -> str:
+    return text[1:-1].replace("''", "'")
+
+
+def as_expression(text: str) -> str:
+    """An expression, without its @, for any text that the factory evaluates."""
+    if text.startswith("@@"):
+        return quoted(text[1:])
+    if text.startswith("@") and not text.startswith("@{"):
+        return text[1:]
+    pieces, position = [], 0
+    for found in _INTERPOLATION.finditer(text):
+        # Before a brace, two signs stand for one.
+        is_escape = text.startswith("{", found.end())
+        own = quoted("@" if is_escape else "@@") if found[1] is None else f"string({found[1]})"
+        pieces += [quoted(text[position : found.start()]), own]
+        position = found.end()
+    pieces = [each for each in [*pieces, quoted(text[position:])] if each != "''"]
+    return pieces[0] if len(pieces) == 1 else f"concat({', '.join(pieces)})"
+
+
 def _rewritten_expression(expression: str, rewrite: Rewriter) -> str:
     def replace(found: re.Match[str]) -> str:
         if found["other"]:
@@ -99,7 +122,7 @@ def _rewritten_expression(expression: str, rewrite: Rewriter) -> str:
             )
         if not (root := found["item"] or found["named"] or found["pipeline"]):
             return found[0]
-        name = next(_steps(found["step"]))[0] if found["step"] else _unquoted(found["name"] or "''")
+        name = next(_steps(found["step"]))[0] if found["step"] else unquoted(found["name"] or "''")
         steps = list(_steps(expression[found.end() :]))
         rest = expression[found.end() + (steps[-1][1] if steps else 0) :]
         is_whole = not (expression[: found.start()] + rest).strip()
@@ -113,8 +136,4 @@ def _steps(text: str) -> Iterator[tuple[str, int]]:
     """Each field that the text begins with, and where it ends."""
     position = 0
     while found := re.compile(_STEP).match(text, position):
-        yield found[1] or _unquoted(found[2]), (position := found.end())
-
-
-def _unquoted(text: str) -> str:
-    return text[1:-1].replace("''", "'")
+        yield found[1] or unquoted(found[2]), (position := found.end())

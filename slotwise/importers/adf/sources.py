@@ -13,19 +13,23 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.files import file_error
 from slotwise.importers.adf.arm import Template
 from slotwise.importers.adf.definition import (
+    MADE_BY_IMPORT,
     Definition,
     Json,
     Obstacle,
+    Trigger,
     key,
     needs,
     with_inner,
     written_variable,
 )
+from slotwise.importers.adf.names import original_of
 from slotwise.importers.adf.references import Reference, quoted, rewritten
 from slotwise.pipelines.language.sources import walk
 
 MOST_BYTES = 64 * 2**20
-FABRIC_FILE = "pipeline-content.json"
+# Fabric keeps a pipeline in the folder NAME.DataPipeline, as these two files.
+FABRIC_FOLDER, FABRIC_FILE, FABRIC_PLATFORM = ".DataPipeline", "pipeline-content.json", ".platform"
 # What reading JSON of the wrong shape raises.
 WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
@@ -42,11 +46,14 @@ class Found:
             self.triggers, key=lambda each: each[1].get("runtimeState") != "Started"
         ):
             with suppress(*WRONG_SHAPE):
-                for call in trigger.get("pipelines") or [trigger["pipeline"]]:
-                    wanted = key(call["pipelineReference"]["referenceName"])
+                calls = trigger.get("pipelines") or [trigger["pipeline"]]
+                started = [call["pipelineReference"]["referenceName"] for call in calls]
+                for call, wanted in zip(calls, map(key, started), strict=True):
                     for each in self.pipelines:
                         if key(each.name) == wanted and f"{each.file}/".startswith(scope):
-                            each.triggers.append((name, trigger, call.get("parameters") or {}))
+                            each.triggers.append(
+                                Trigger(name, trigger, call.get("parameters") or {}, started)
+                            )
         return self.pipelines
 
 
@@ -62,7 +69,7 @@ def read(source: Path, but: Path) -> Found:
         files = [
             f
             for f in walk(source)
-            if f.suffix.lower() == ".json" and f.resolve().parent != (but / "factory").resolve()
+            if f.suffix.lower() == ".json" and not f.resolve().is_relative_to((but / "factory").resolve())
         ]
     for file in files:
         shown = file.relative_to(source).as_posix() if source.is_dir() else file.name
@@ -73,7 +80,7 @@ def read(source: Path, but: Path) -> Found:
                 source.is_dir() or own.pipelines or (isinstance(content, dict) and "resources" in content)
             ):
                 raise file_error(file, 1, "this is neither a pipeline nor an ARM template")
-            found.pipelines += own.pipelines
+            found.pipelines += [each for each in own.pipelines if not is_made_by_import(each.properties)]
             found.triggers += own.triggers
         except SlotwiseError as error:
             found.errors.append(error)
@@ -81,6 +88,13 @@ def read(source: Path, but: Path) -> Found:
             what = f"a pipeline in it is not as Data Factory writes one ({type(error).__name__}: {str(error)[:80]})"
             found.errors.append(file_error(file, 1, what, "Export it again."))
     return found
+
+
+def is_made_by_import(properties: Json) -> bool:
+    """Fabric has no annotations, so the description tells too."""
+    return MADE_BY_IMPORT in (properties.get("annotations") or ()) or bool(
+        original_of(properties.get("description"))
+    )
 
 
 def checked(definition: Definition) -> Definition:
@@ -119,7 +133,8 @@ def _read_file(file: Path, shown: str, content: Any, found: Found) -> None:
             is_fabric = file.name.lower().endswith(FABRIC_FILE) or "objectId" in entry
             name = str(entry.get("name") or _name_from_path(file))
             kind = "fabric" if is_fabric else _kind(str(entry.get("type")), properties, file)
-            found.pipelines.append(checked(Definition(shown, name, kind, properties)))
+            ids = (entry.get("objectId"), _logical_id(file)) if is_fabric else (None, None)
+            found.pipelines.append(checked(Definition(shown, name, kind, properties, *ids)))
         elif isinstance(properties, dict) and str(properties.get("type")).endswith("Trigger"):
             # A repository keeps its triggers in a folder beside that of its pipelines.
             factory = Path(shown).parent.parent.as_posix()
@@ -158,6 +173,7 @@ def _resolve(definition: Definition, template: Template) -> None:
     found: Json = {
         name: template.resolved(given[name]) for name in ("activities", "concurrency") if name in given
     }
+    found |= {"annotations": given.get("annotations")}
     found |= {"parameters": {}, "variables": {}}
     written = set(map(written_variable, with_inner(found["activities"])))
     for section in ("parameters", "variables"):
@@ -218,7 +234,12 @@ def _kind(resource_type: str, properties: Json, file: Path) -> str:
     )
 
 
+def _logical_id(file: Path) -> str | None:
+    with suppress(SlotwiseError, *WRONG_SHAPE):
+        return str(read_json(file.with_name(FABRIC_PLATFORM))["config"]["logicalId"])
+    return None
+
+
 def _name_from_path(file: Path) -> str:
-    """Fabric keeps a pipeline in the folder NAME.DataPipeline."""
     own = re.sub(rf"(?i)\.?({FABRIC_FILE}|\.json)$", "", file.name)
-    return own or file.resolve().parent.name.removesuffix(".DataPipeline")
+    return own or file.resolve().parent.name.removesuffix(FABRIC_FOLDER)

@@ -1,14 +1,15 @@
 """One pipeline as a slotwise pipeline, and the factory's new pipelines that its tasks call."""
 
-import keyword
-import re
-import unicodedata
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from slotwise.importers.adf import triggers
+from slotwise.importers.adf import starts
+from slotwise.importers.adf.calls import Callee, arguments, as_loop, check_call
 from slotwise.importers.adf.definition import (
+    BATCH_COUNT,
+    FOLDER,
+    MADE_BY_IMPORT,
     Definition,
     Json,
     Obstacle,
@@ -16,30 +17,25 @@ from slotwise.importers.adf.definition import (
     is_inactive,
     key,
     needs,
+    policy,
+    seconds_of,
     set_variable,
+    sets_return_value,
     settings,
     with_inner,
 )
 from slotwise.importers.adf.inputs import INPUT, Inputs
-from slotwise.importers.adf.literals import as_text, expression
+from slotwise.importers.adf.limits import MOST_ACTIVITIES, check_limits
+from slotwise.importers.adf.literals import as_text, expression, literal
+from slotwise.importers.adf.names import activity_name, description_of_file, description_of_part, slug, unused
 from slotwise.importers.adf.parts import Part, condition, cut, hidden_failure
 from slotwise.importers.adf.references import Reference, quoted, rewritten, whole_reference
+from slotwise.importers.adf.secrecy import Secrets
+from slotwise.importers.adf.starts import ARGUMENTS, CALLER, Start
 from slotwise.importers.adf.variables import HAND_ON, Variables
-from slotwise.pipelines.language.values import RESERVED
+from slotwise.values.references import references
 
-# The annotation and the folder of every pipeline that an import makes.
-MADE_BY_IMPORT, FOLDER = "slotwise-import", "slotwise"
 MARKER = "slotwise_key"
-MOST_PARAMETERS, MOST_ACTIVITIES = 50, 120
-BATCH_COUNT = 20
-_TYPES = {
-    "string": "string",
-    "int": "integer",
-    "float": "number",
-    "bool": "boolean",
-    "array": "list",
-    "object": "object",
-}
 _KEYS = {
     "adf": ("pipeline", "factory"),
     "synapse": ("pipeline", "workspace"),
@@ -47,50 +43,82 @@ _KEYS = {
 }
 _ONLY_COMPUTE = {"SetVariable", "AppendVariable", "IfCondition", "Switch", "Filter", "Fail"}
 _SCRATCH = "slotwise_value"
+# The name of INPUT in a loop's body that is cut into parts in its turn, each with an INPUT of its own.
+_LOOP_INPUT = "slotwise_loop"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a translation must know of the rest of the import."""
+
+    # The word that the names of its files and pipelines begin with.
+    name: str
+    block: str
+    taken_files: frozenset[str] = frozenset()
+    taken_pipelines: frozenset[str] = frozenset()
+    # The pipelines that would run a loop here if they were called here.
+    callees: Mapping[Definition, Callee] = field(default_factory=dict)
 
 
 @dataclass
 class Translation:
-    # Each loop's name, and the obstacle that keeps it in the factory, if any.
+    # For each loop, and each call of an imported pipeline, the obstacle that keeps it in the factory, if any.
     loops: dict[str, Obstacle | None] = field(default_factory=dict)
+    calls: dict[str, Obstacle | None] = field(default_factory=dict)
     document: Json = field(default_factory=dict)
+    # The YAML documents of the loops whose bodies call imported pipelines.
+    inner_documents: list[Json] = field(default_factory=list)
     pipelines: dict[str, Json] = field(default_factory=dict)
     # For each loop that moves, the name of the pipeline that is its body.
     bodies: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # The task whose output is the return value, where one surely is.
+    returned_by: str | None = None
+    # How many YAML files are nested in a run, this one included.
+    depth: int = 1
+
+    def as_callee(self) -> Callee:
+        return Callee(self.document["name"], self.returned_by, self.depth)
 
 
-def translate(definition: Definition, name: str, block: str) -> Translation:
-    """Move as many loops as can move together."""
-    activities = definition.properties["activities"]
-    best = Translation()
-    loops: dict[str, Obstacle | None] = {}
-    every_loop = [each for each in with_inner(activities) if each["type"] == "ForEach"]
-    # A loop that moves can clear the way for one before it, so those that stay get a second turn.
-    for loop in every_loop * 2:
-        if loop["name"] in best.bodies:
+def translate(definition: Definition, start: Start, name: str, setting: Setting) -> Translation:
+    """Move as many loops and calls as can move together. `name` is that of the YAML file."""
+    every = list(with_inner(definition.properties["activities"]))
+    loops = [each for each in every if each["type"] == "ForEach"]
+    calls = _calls_in(definition.properties["activities"], definition, setting)
+    conditions = [
+        each for each in every if each["type"] == "IfCondition" and _calls_in([each], definition, setting)
+    ]
+    best, moved = Translation(), list[str]()
+    obstacles: dict[str, Obstacle | None] = {}
+    # One that moves can clear the way for one before it, so those that stay get a second turn.
+    for activity in [*loops, *calls, *conditions] * 2:
+        if activity["name"] in moved:
             continue
         try:
-            _check_alone(definition, loop)
-            best, loops[loop["name"]] = (
-                _Translator(definition, name, block, [*best.bodies, loop["name"]]).run(),
-                None,
-            )
+            _check_alone(definition, activity)
+            best = _Translator(definition, start, setting, [*moved, activity["name"]]).run(name)
+            moved.append(activity["name"])
+            obstacles[activity["name"]] = None
         except Obstacle as obstacle:
-            loops[loop["name"]] = obstacle
-    best.loops = loops
+            obstacles[activity["name"]] = obstacle
+    best.loops = {each["name"]: obstacles[each["name"]] for each in loops}
+    best.calls = {each["name"]: obstacles[each["name"]] for each in calls} | best.calls
     return best
 
 
-def slug(text: str, taken: Collection[str] = ()) -> str:
-    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    base = re.sub(r"[^a-z0-9]+", "-", letters.lower())[:55].strip("-")
-    return _unused(base if base[:1].isalpha() else f"p{base}", taken, "-")
+def pipeline_task(callee: Callee, values: Json, origin: Json) -> Json:
+    param = {ARGUMENTS: values or expression("dict()"), CALLER: origin}
+    return {"pipeline": {"file": f"{callee.name}.yaml", "param": param}}
 
 
-def _unused(name: str, taken: Collection[str], separator: str) -> str:
-    numbered = (f"{name}{separator}{number}" for number in range(2, len(taken) + 3))
-    return next(each for each in [name, *numbered] if each not in taken)
+def _calls_in(activities: Sequence[Json], definition: Definition, setting: Setting) -> list[Json]:
+    """The calls of imported pipelines."""
+    return [
+        each
+        for each in with_inner(activities)
+        if definition.callees.get(key(each["name"])) in setting.callees
+    ]
 
 
 def _leaves(activities: Sequence[Json]) -> list[str]:
@@ -98,146 +126,132 @@ def _leaves(activities: Sequence[Json]) -> list[str]:
     return [each["name"] for each in activities if key(each["name"]) not in awaited]
 
 
-def _check_alone(definition: Definition, loop: Json) -> None:
+def _check_alone(definition: Definition, activity: Json) -> None:
     activities = definition.properties["activities"]
     if definition.obstacle:
         raise definition.obstacle
-    if not any(loop is each for each in activities):
+    if not any(activity is each for each in activities):
+        outer = next(each for each in activities if any(activity is inner for inner in with_inner([each])))
+        remedy = "Move it to a pipeline of its own, and import that."
         raise Obstacle(
-            "it stands inside another activity.", "Move it to a pipeline of its own, and import that."
+            f"it stands inside {outer['name']!r}, which stays in the factory.",
+            remedy
+            if activity["type"] == "ForEach"
+            else "Call it from the pipeline itself, or from a loop or an If whose results nothing else reads.",
         )
-    if is_inactive(loop):
+    if is_inactive(activity):
         raise Obstacle("it is deactivated.", "Activate it.")
-    if {each["type"] for each in with_inner(settings(loop).get("activities") or [])} <= _ONLY_COMPUTE:
+    inside = {each["type"] for each in with_inner(settings(activity).get("activities") or [])}
+    if activity["type"] == "ForEach" and inside <= _ONLY_COMPUTE:
         raise Obstacle("it only computes variables, so slots would gain it nothing.", "It can stay as it is.")
     if len(activities) > MOST_ACTIVITIES:
         raise Obstacle(f"its pipeline has more than {MOST_ACTIVITIES} activities.", "Split the pipeline.")
 
 
+def _items_text(loop: Json) -> str:
+    items = settings(loop).get("items")
+    if not isinstance(text := items.get("value") if isinstance(items, dict) else items, str):
+        raise Obstacle("its items are not an expression.", "Correct the pipeline.")
+    return text
+
+
+def _plain_parameter(text: str) -> Reference | None:
+    """The reference, where an argument only names a parameter or a field of one, which slotwise reads by itself."""
+    found = None if "?" in text else whole_reference(f"@{text}")
+    return found if found and found.root == "pipeline" and key(found.name) == "parameters" else None
+
+
 class _Translator:
-    def __init__(self, definition: Definition, name: str, block: str, loops: Sequence[str]) -> None:
-        self._definition, self._name, self._block = definition, name, block
-        self._result = Translation(notes=list(definition.notes))
+    def __init__(
+        self, definition: Definition, start: Start, setting: Setting, moved: Collection[str]
+    ) -> None:
+        self._definition, self._start, self._setting = definition, start, setting
+        self._result = Translation()
         self._declared = definition.properties.get("parameters") or {}
-        # For each loop whose items the factory must evaluate, the activity that does so.
+        # For each loop or call whose items or arguments the factory must evaluate, the activity that does so.
         self._evaluated: dict[str, str] = {}
+        # The If Conditions that move as loops do, for the sake of the calls in them.
+        self._conditions: set[str] = set()
         activities = [
             each
             for activity in definition.properties["activities"]
-            for each in (self._with_items(activity) if activity["name"] in loops else [activity])
+            for each in (self._after_its_values(activity) if activity["name"] in moved else [activity])
         ]
-        self._parts = cut(activities, [key(loop) for loop in loops])
+        self._parts = cut(activities, [key(name) for name in moved])
         taken = ["outcome"]
         for part in self._parts:
             own = [each for each in part.activities if each["name"] not in self._evaluated.values()]
             part.name = slug(_leaves(own or part.activities)[-1].removeprefix("slotwise "), taken)
             taken.append(part.name)
-        self._variables = Variables(definition.properties.get("variables") or {}, self._parts)
+            if part.is_call:
+                part.returned_by = self._callee(part.activities[0]).returned_by
+        self._secrets = Secrets(definition, activities)
+        self._variables = Variables(definition.properties.get("variables") or {}, self._parts, self._secrets)
 
-    def run(self) -> Translation:
-        properties, document = self._definition.properties, self._result.document
-        schedule, given = self._schedule()
-        parameters, expressions = self._parameters(given, is_scheduled=bool(schedule))
+    def run(self, name: str) -> Translation:
+        tasks: list[Json] = []
         # Later parts go first, because they decide what the earlier ones hand on.
-        tasks = [self._task(part, expressions) for part in reversed(self._parts)][::-1]
+        for part in reversed(self._parts):
+            is_read = any(path[:3] == ("tasks", part.name, "activities") for path in references(tasks))
+            tasks.insert(0, self._task(part, is_read))
         if failure := hidden_failure(self._parts):
             tasks.append({"name": "outcome", "run_on": "always", "expect": expression(f"not ({failure})")})
         self._result.notes += [
-            f"The items of a parallel loop raced for the variable {name}. Each now has its own."
-            for name in self._variables.no_longer_shared
+            f"The items of a parallel loop raced for the variable {variable}. Each now has its own."
+            for variable in self._variables.no_longer_shared
         ]
-        document["name"] = self._name
-        document["description"] = f"Imported from the pipeline {self._definition.name}."
-        document |= (
-            {"max_active_runs": int(properties["concurrency"])} if properties.get("concurrency") else {}
-        )
-        document |= {**schedule, **({"parameters": parameters} if parameters else {}), "tasks": tasks}
+        setters = [part for part in self._parts if any(map(sets_return_value, with_inner(part.activities)))]
+        if len(setters) == 1 and (part := setters[0]).is_plain and part.is_fatal and not part.is_loop:
+            self._result.returned_by = part.name
+        description = description_of_file(self._definition.name)
+        self._result.document = {"name": name, "description": description, **self._start.keys, "tasks": tasks}
         return self._result
 
-    def _with_items(self, loop: Json) -> list[Json]:
-        """The loop, after an activity that evaluates its items where slotwise cannot read them by itself."""
-        items = settings(loop).get("items")
-        text = items.get("value") if isinstance(items, dict) else items
-        if not isinstance(text, str):
-            raise Obstacle("its items are not an expression.", "Correct the pipeline.")
-        if (found := whole_reference(text)) and self._is_direct(found):
-            return [loop]
-        name = self._evaluated[loop["name"]] = f"slotwise items of {loop['name']}"[:55].rstrip()
+    def _callee(self, call: Json) -> Callee:
+        return self._setting.callees[self._definition.callees[key(call["name"])]]
+
+    def _after_its_values(self, activity: Json) -> list[Json]:
+        """A loop or a call, after an activity that evaluates what slotwise cannot read by itself."""
+        if activity["type"] == "IfCondition":
+            self._conditions.add(activity["name"])
+            activity = as_loop(activity)
+        if activity["type"] == "ForEach":
+            what, found = "items", whole_reference(text := _items_text(activity))
+            if found and self._is_direct(found):
+                return [activity]
+        else:
+            callee = self._definition.callees[key(activity["name"])]
+            check_call(activity, callee, self._callee(activity))
+            computed = [
+                each for each in arguments(activity, callee)[1].values() if not _plain_parameter(each)
+            ]
+            if not computed:
+                return [activity]
+            what, text = "arguments", f"@createArray({', '.join(computed)})"
         others = self._definition.properties["activities"]
-        # An error in that expression fails the loop itself, which matters where another activity waits for that.
+        taken = [*self._evaluated.values(), *(each["name"] for each in with_inner(others))]
+        name = self._evaluated[activity["name"]] = activity_name(f"{what} of {activity['name']}", taken)
+        # An error in that expression fails the activity itself, which matters where another waits for that.
         is_handled = any(
-            needs(each).get(key(loop["name"]), {"Succeeded"}) != {"Succeeded"} for each in others
+            needs(each).get(key(activity["name"]), {"Succeeded"}) != {"Succeeded"} for each in others
         )
         return [
-            set_variable(name, _SCRATCH, text, loop.get("dependsOn") or []),
-            {**loop, "dependsOn": after(name, condition="Completed" if is_handled else "Succeeded")},
+            set_variable(name, _SCRATCH, text, activity.get("dependsOn") or []),
+            {**activity, "dependsOn": after(name, condition="Completed" if is_handled else "Succeeded")},
         ]
 
     def _is_direct(self, found: Reference) -> bool:
+        first = key("".join(found.path[:1]))
         if found.root == "pipeline":
             types = {key(name): str(spec.get("type")).lower() for name, spec in self._declared.items()}
-            return key(found.name) == "parameters" and types.get(key("".join(found.path[:1]))) in (
-                "array",
-                "object",
-            )
-        return found.root == "variables" or (
-            found.root == "activity" and key("".join(found.path[:1])) == "output"
-        )
+            return key(found.name) == "parameters" and types.get(first) in ("array", "object")
+        return found.root == "variables" or (found.root == "activity" and first == "output")
 
-    def _schedule(self) -> tuple[Json, Json]:
-        schedule: Json = {}
-        given: Json = {}
-        for name, trigger, values in self._definition.triggers:
-            try:
-                if lacking := sorted({*self._definition.open_parameters} - values.keys()):
-                    raise Obstacle(f"the parameter {lacking[0]} has no value")
-                if schedule:
-                    raise Obstacle("a pipeline has one schedule")
-                list(map(triggers.time_expression, values.values()))
-                schedule, given = triggers.schedule_of(trigger), values
-            except (Obstacle, ValueError, TypeError) as why:
-                self._result.notes.append(f"The trigger {name} is not carried over: {why}.")
-        return schedule, {key(name): value for name, value in given.items()}
+    def _inputs(self, part: Part, name: str = INPUT) -> Inputs:
+        return Inputs(self._definition, self._start, self._parts, part, self._variables, self._secrets, name)
 
-    def _parameters(self, given: Json, is_scheduled: bool) -> tuple[Json, dict[str, str]]:
-        """The YAML's parameters, and for each of the factory's the expression that gives it."""
-        parameters: Json = {}
-        expressions = {}
-        for name, spec in self._declared.items():
-            if not (kind := _TYPES.get(str(spec.get("type")).lower())):
-                continue
-            if time := triggers.time_expression(given.get(key(name))):
-                expressions[name] = time
-                continue
-            own = re.sub(r"\W", "_", name, flags=re.A)
-            own = own.lower() if own.isupper() else own[:1].lower() + own[1:]
-            own = (
-                own
-                if own[:1].islower() and not keyword.iskeyword(own) and own not in RESERVED
-                else f"p_{own}"
-            )
-            own = _unused(own, parameters, "_")
-            default = given.get(key(name), spec.get("defaultValue"))
-            default = None if default == "" and kind != "string" else default
-            if kind == "string" and isinstance(default, dict | list):
-                # The factory takes any value for a String, and its expressions then read it as what it is.
-                kind = "object" if isinstance(default, dict) else "list"
-                self._declared = {
-                    **self._declared,
-                    name: {**spec, "type": "object" if kind == "object" else "array"},
-                }
-            if default is None and is_scheduled:
-                if kind != "string":
-                    raise Obstacle(
-                        f"its trigger gives the parameter {name!r} no value.", "Give it a default."
-                    )
-                default = ""
-            parameters[own] = {"type": kind, **({} if default is None else {"default": default})}
-            expressions[name] = f"parameters.{own}"
-        return parameters, expressions
-
-    def _task(self, part: Part, parameters: dict[str, str]) -> Json:
-        inputs = Inputs(self._definition, parameters, self._parts, part, self._variables)
+    def _task(self, part: Part, is_read: bool) -> Json:
+        """`is_read` says that later tasks read the outputs of the part's activities."""
         if part.followers and any(
             each.get("onInactiveMarkAs") == "Skipped" and is_inactive(each) for each in part.activities
         ):
@@ -248,50 +262,119 @@ class _Translator:
         task |= {"depends_on": [need.name for need in part.gate]} if part.gate else {}
         task |= {} if part.is_plain else {"run_on": "always", "when": expression(condition(part))}
         task |= {} if part.is_fatal else {"allow_failure": True}
-        pipeline = f"{self._name}_{part.name}".replace("-", "_")
+        if part.is_call:
+            return task | self._timeout(part) | self._call(part)
         if part.is_loop:
-            loop = part.activities[0]
-            task |= self._loop_keys(loop, inputs)
-            activities = [rewritten(each, inputs.rewrite) for each in settings(loop)["activities"]]
-            self._result.bodies[loop["name"]] = pipeline
-        else:
-            activities = self._activities(part, inputs)
-        self._result.pipelines[pipeline] = self._pipeline(pipeline, activities, inputs)
-        param = {**inputs.passed, **({INPUT: inputs.values} if inputs.values else {})}
-        target, block = _KEYS[self._definition.kind]
-        call = {target: pipeline, block: as_text(self._block), **({"param": param} if param else {})}
-        return {**task, self._definition.kind: call}
+            task |= self._loop_keys(part) | self._timeout(part)
+            if call := self._body_as_a_file(part, is_read):
+                return task | call
+            if part.activities[0]["name"] in self._conditions:
+                raise Obstacle("none of the calls in it can move.")
+        return task | self._in_the_factory(part, is_read)
 
-    def _loop_keys(self, loop: Json, inputs: Inputs) -> Json:
-        own = settings(loop)
-        if name := self._evaluated.get(loop["name"]):
-            found: Reference | None = Reference("activity", name, ("output", "value"), True)
-        else:
-            found = whole_reference(own["items"]["value"] if isinstance(own["items"], dict) else own["items"])
+    def _in_the_factory(self, part: Part, is_read: bool) -> Json:
+        inputs = self._inputs(part)
+        taken = [*self._setting.taken_pipelines, *self._result.pipelines]
+        name = unused(f"{self._setting.name}_{part.name}".replace("-", "_"), taken, "_")
+        properties = self._properties(part, inputs)
+        self._secrets.hide(properties["activities"], is_read)
+        properties["parameters"][MARKER] = {"type": "string", "defaultValue": ""}
+        check_limits(properties)
+        if self._definition.kind != "fabric":
+            properties |= {"folder": {"name": FOLDER}, "annotations": [MADE_BY_IMPORT]}
+        self._result.pipelines[name] = {"name": name, "properties": properties}
+        if part.is_loop:
+            self._result.bodies[part.activities[0]["name"]] = name
+        target, block = _KEYS[self._definition.kind]
+        call = {target: name, block: as_text(self._setting.block)}
+        if any(path[:2] == ("run", "id") for path in references(inputs.values)):
+            note = "Where it reads a run's id, it gets that of Prefect's run, which Azure does not know."
+            self._result.notes += [] if note in self._result.notes else [note]
+        return {self._definition.kind: call | ({"param": inputs.param} if inputs.param else {})}
+
+    def _call(self, part: Part) -> Json:
+        call, inputs = part.activities[0], self._inputs(part)
+        constants, expressions = arguments(call, self._definition.callees[key(call["name"])])
+        values = {name: expression(literal(value)) for name, value in constants.items()}
+        position = 0
+        for name, text in expressions.items():
+            if found := _plain_parameter(text):
+                values[name] = expression(inputs.direct(found))
+            else:
+                values[name] = expression(f"{inputs.direct(self._evaluated_for(call))}[{position}]")
+                position += 1
+        return self._running(
+            self._callee(call), values, starts.origin_of_a_call(self._definition, self._start)
+        )
+
+    def _body_as_a_file(self, part: Part, is_read: bool) -> Json | None:
+        """A body that calls an imported pipeline is translated like a pipeline, so that the call is made here."""
+        loop, setting, result = part.activities[0], self._setting, self._result
+        calls = [each["name"] for each in _calls_in([loop], self._definition, setting)]
+        if is_read:
+            why = f"it stands inside {loop['name']!r}, whose variables are used later."
+            result.calls |= dict.fromkeys(calls, Obstacle(why, "Keep those values in a table."))
+        if is_read or not calls:
+            return None
+        inputs = self._inputs(part, unused(_LOOP_INPUT, self._declared, "_"))
+        body = replace(self._definition, properties=self._properties(part, inputs), triggers=[])
+        files = setting.taken_files | {each["name"] for each in result.inner_documents}
+        name = slug(f"{setting.name}-{part.name}", files)
+        setting = replace(
+            setting,
+            name=name,
+            taken_files=files | {name},
+            taken_pipelines=setting.taken_pipelines | {*result.pipelines},
+        )
+        start = starts.as_called(body, run_id=f"parameters.{CALLER}.triggeredbypipelinerunid")
+        inner = translate(body, start, name, setting)
+        result.calls |= inner.calls
+        if not inner.document:
+            return None
+        result.inner_documents += [inner.document, *inner.inner_documents]
+        result.pipelines |= inner.pipelines
+        result.bodies |= {} if loop["name"] in self._conditions else {loop["name"]: name}
+        return self._running(inner.as_callee(), inputs.param, starts.origin_of_a_call(body, self._start))
+
+    def _running(self, callee: Callee, values: Json, origin: Json) -> Json:
+        self._result.depth = max(self._result.depth, callee.depth + 1)
+        return pipeline_task(callee, values, origin)
+
+    def _evaluated_for(self, activity: Json) -> Reference:
+        return Reference("activity", self._evaluated[activity["name"]], ("output", "value"), True)
+
+    def _loop_keys(self, part: Part) -> Json:
+        own = settings(loop := part.activities[0])
+        found = (
+            self._evaluated_for(loop)
+            if loop["name"] in self._evaluated
+            else whole_reference(_items_text(loop))
+        )
         assert found
         slots = 1 if own.get("isSequential") else own.get("batchCount") or BATCH_COUNT
         if not str(slots).isdecimal():
             raise Obstacle("its batch count is not a number.", "Give it one.")
-        keys: Json = {"for_each": expression(inputs.direct(found))}
-        keys |= {"sequential": True} if int(slots) == 1 else {"concurrency": int(slots)}
-        if timeout := re.fullmatch(
-            r"(?:(\d+)\.)?(\d+):(\d+):(\d+)", str((loop.get("policy") or {}).get("timeout"))
-        ):
-            keys["timeout"] = sum(
-                int(n or 0) * unit for n, unit in zip(timeout.groups(), (86400, 3600, 60, 1), strict=True)
-            )
-        return keys
+        keys: Json = {"for_each": expression(self._inputs(part).direct(found))}
+        return keys | ({"sequential": True} if int(slots) == 1 else {"concurrency": int(slots)})
+
+    @staticmethod
+    def _timeout(part: Part) -> Json:
+        seconds = seconds_of(policy(part.activities[0]).get("timeout"))
+        return {"timeout": seconds} if seconds else {}
 
     def _activities(self, part: Part, inputs: Inputs) -> list[Json]:
         """The part's own, between those that set its variables' first values and the one that hands their last on."""
         names = {key(each["name"]) for each in part.activities}
         own = [rewritten(each, inputs.rewrite) for each in part.activities]
-        handed_on, first = self._variables.handed_on[part], []
+        handed_on, first = self._variables.handed_on[part], list[Json]()
         for variable in self._variables.written_by(part):
             is_needed = variable in handed_on or inputs.variables_used[variable]
             if is_needed and variable != _SCRATCH and (value := inputs.first_value(variable)):
-                name = self._variables.name(variable)
-                first.append(set_variable(f"slotwise take {name}"[:55], name, f"@{value}", []))
+                name, taken = (
+                    self._variables.name(variable),
+                    [each["name"] for each in [*first, *with_inner(own)]],
+                )
+                first.append(set_variable(activity_name(f"take {name}", taken), name, f"@{value}", []))
         for activity in own:
             inside = [each for each in activity.get("dependsOn") or [] if key(each["activity"]) in names]
             activity["dependsOn"] = inside or after(*(each["name"] for each in first))
@@ -300,27 +383,27 @@ class _Translator:
             own.append(set_variable(HAND_ON, _SCRATCH, f"@createArray({values})", after(*_leaves(own))))
         return [*first, *own]
 
-    def _pipeline(self, name: str, activities: list[Json], inputs: Inputs) -> Json:
-        parameters = {each: self._declared[each] for each in inputs.passed}
-        parameters |= {INPUT: {"type": "object"}} if inputs.values else {}
-        parameters[MARKER] = {"type": "string", "defaultValue": ""}
-        if len(parameters) > MOST_PARAMETERS:
-            raise Obstacle(
-                f"a part of it would need more than {MOST_PARAMETERS} parameters.", "Merge some of them."
-            )
+    def _properties(self, part: Part, inputs: Inputs) -> Json:
+        """The part, or a loop's body, as a pipeline of its own."""
+        if part.is_loop:
+            activities = [
+                rewritten(each, inputs.rewrite) for each in settings(part.activities[0])["activities"]
+            ]
+        else:
+            activities = self._activities(part, inputs)
         variables: dict[str, Any] = dict(
             self._variables.declared[each] for each in inputs.variables_used if each != _SCRATCH
         )
         if any(settings(each).get("variableName") == _SCRATCH for each in activities):
             variables[_SCRATCH] = {"type": "Array"}
         original = self._definition.properties
-        properties = {
-            "description": f"A part of {self._definition.name}, which slotwise runs.",
+        return {
+            "description": description_of_part(self._definition.name),
             "activities": activities,
-            "parameters": parameters,
+            "parameters": {
+                name: self._declared[name] if name in inputs.passed else {"type": "object"}
+                for name in inputs.param
+            },
             **({"variables": variables} if variables else {}),
             **({"libraryVariables": original["libraryVariables"]} if "libraryVariables" in original else {}),
         }
-        if self._definition.kind != "fabric":
-            properties |= {"folder": {"name": FOLDER}, "annotations": [MADE_BY_IMPORT]}
-        return {"name": name, "properties": properties}

@@ -1,85 +1,145 @@
-"""A schedule or tumbling-window trigger as a slotwise schedule, where a cron string says exactly the same."""
+"""A schedule or tumbling-window trigger as a slotwise schedule, where a cron string has exactly the same ticks."""
 
-import re
-from datetime import datetime
-from zoneinfo import available_timezones
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
+from dateutil.relativedelta import relativedelta
 from tzlocal.windows_tz import win_tz
 
-from slotwise.importers.adf.definition import Json, Obstacle
+from slotwise.importers.adf.definition import Json, Obstacle, seconds_of
 
 _DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
-_TIMES = {
-    "scheduledtime": "run.time",
-    "starttime": "run.time",
-    "outputs.windowendtime": "run.time",
-    "outputs.windowstarttime": "run.previous",
-}
+_NO_CRON = "no cron string has the same ticks"
+_TICK = "run.time | in_zone('UTC')"
 
 
-def schedule_of(trigger: Json) -> Json:
-    """The keys that it adds to a pipeline. The original trigger still runs, so the schedule starts paused."""
+@dataclass(frozen=True)
+class Schedule:
+    # The keys that it adds to a pipeline.
+    keys: Json
+    # An expression for each time that trigger() has, by its path in lower case.
+    times: dict[str, str]
+    # The keys of a task that runs the whole pipeline, where the trigger retries that.
+    retry: Json = field(default_factory=dict)
+
+
+def schedule_of(trigger: Json) -> Schedule:
     own = trigger.get("typeProperties") or {}
-    if trigger.get("type") not in ("ScheduleTrigger", "TumblingWindowTrigger") or own.get("dependsOn"):
-        raise Obstacle("slotwise has no counterpart for it")
-    recurrence = own.get("recurrence") or own
-    zone = recurrence.get("timeZone") or "UTC"
-    zone = zone if zone in available_timezones() else win_tz.get(zone)
-    if not zone or own.get("delay", "00:00:00") != "00:00:00":
-        raise Obstacle("its delay or its time zone has no counterpart")
-    # With a time zone, the times are on that zone's clock, whatever they end with.
-    start, end = (recurrence.get(name) and recurrence[name][:16] for name in ("startTime", "endTime"))
-    cron = _cron(recurrence, datetime.fromisoformat(start or "2000-01-01"))
-    schedule = {"cron": cron, "timezone": zone, "start": start, "end": end, "paused": True}
-    keys: Json = {"schedule": {name: value for name, value in schedule.items() if value}}
-    if trigger["type"] == "TumblingWindowTrigger":
-        keys["max_active_runs"] = int(own.get("maxConcurrency") or 1)
-        if (retry := own.get("retryPolicy") or {}).get("count"):
-            keys["defaults"] = {
-                "retries": int(retry["count"]),
-                "retry_delay": retry.get("intervalInSeconds") or 30,
-            }
-    return keys
+    if trigger.get("type") == "ScheduleTrigger":
+        return _recurring(own["recurrence"])
+    if trigger.get("type") == "TumblingWindowTrigger" and not own.get("dependsOn"):
+        return _tumbling(own)
+    raise Obstacle("slotwise has no counterpart for it")
 
 
-def time_expression(value: object) -> str | None:
-    """slotwise's expression for a trigger's parameter that is one of the trigger's times."""
-    value = value.get("value") if isinstance(value, dict) and value.get("type") == "Expression" else value
-    if not (isinstance(value, str) and re.search("^@[^@]|@\\{", value)):
-        return None
-    found = re.fullmatch(r"@\{?trigger\(\)\.([\w.]+)\}?", value.strip(), re.I)
-    if not (found and (time := _TIMES.get(found[1].lower()))):
-        raise Obstacle(f"it gives a parameter the expression {value[:80]}")
-    return f"{time} | in_zone('UTC') | format('%Y-%m-%dT%H:%M:%SZ')"
+def _recurring(recurrence: Json) -> Schedule:
+    name = recurrence.get("timeZone") or "UTC"
+    if not (name := name if name in available_timezones() else win_tz.get(name)):
+        raise Obstacle("its time zone is not known")
+    start, end = _span(recurrence, ZoneInfo(name))
+    if recurrence["frequency"].title() in ("Minute", "Hour"):
+        # These keep a fixed interval when the clocks change, as UTC does.
+        if recurrence.get("schedule") and start.minute != start.astimezone(UTC).minute:
+            raise Obstacle(_NO_CRON)
+        name, start, end = "UTC", start.astimezone(UTC), end and end.astimezone(UTC)
+    keys = _keys(_cron(recurrence, start), name, start, end)
+    return Schedule(keys, {"scheduledtime": _TICK, "starttime": _TICK})
+
+
+def _tumbling(own: Json) -> Schedule:
+    """A window's run is due at its end, after the delay. Its tick is the first whole minute from then on."""
+    start, end = _span(own, ZoneInfo("UTC"))
+    unit, delay = f"{own['frequency'].lower()}s", seconds_of(own.get("delay") or "00:00:00")
+    if delay is None:
+        raise Obstacle("its delay cannot be read")
+    late = timedelta(seconds=delay + -(start.second + delay) % 60)
+    length: Any = {unit: int(own.get("interval") or 1)}
+    first = start + relativedelta(**length) + late
+    if unit == "months" and max(start.day, (start + late).day, start.day + late.days) > 28:
+        raise Obstacle(_NO_CRON)
+    keys = _keys(_cron(own, first), "UTC", first, end and end + late)
+    keys |= {"catchup": True, "max_active_runs": int(own.get("maxConcurrency") or 1)}
+    back = " | in_zone('UTC')" + (f" | shift(seconds=-{int(late.total_seconds())})" if late else "")
+    times = {"outputs.windowstarttime": f"run.previous{back}", "outputs.windowendtime": f"run.time{back}"}
+    policy = own.get("retryPolicy") or {}
+    retry = {"retries": int(policy.get("count") or 0), "retry_delay": policy.get("intervalInSeconds") or 30}
+    return Schedule(
+        keys,
+        {**times, "scheduledtime": f"run.time{back}", "starttime": _TICK},
+        retry if retry["retries"] else {},
+    )
+
+
+def _span(recurrence: Json, zone: ZoneInfo) -> tuple[datetime, datetime | None]:
+    """A time that ends in Z is in UTC, and one without is on the zone's clock."""
+
+    def moment(text: str) -> datetime:
+        found = datetime.fromisoformat(text)
+        return found.astimezone(zone) if found.tzinfo else found.replace(tzinfo=zone)
+
+    if not recurrence.get("startTime"):
+        raise Obstacle("it has no start time to count from")
+    return moment(recurrence["startTime"]), moment(end) if (end := recurrence.get("endTime")) else None
+
+
+def _keys(cron: str, zone: str, start: datetime, end: datetime | None) -> Json:
+    """The original trigger still runs, so the schedule starts paused."""
+    if end and end < start:
+        raise Obstacle("it ends before its first run")
+    span = {name: f"{time:%Y-%m-%dT%H:%M}" for name, time in {"start": start, "end": end}.items() if time}
+    return {"schedule": {"cron": cron, "timezone": zone, **span, "paused": True}}
 
 
 def _cron(recurrence: Json, start: datetime) -> str:
-    frequency, interval = recurrence.get("frequency"), int(recurrence.get("interval") or 1)
-    given = recurrence.get("schedule") or {}
-
-    def listed(values: object) -> str:
-        return ",".join(map(str, sorted(set(values))))  # type: ignore[call-overload]
-
-    if frequency == "Minute" and interval % 60 == 0:
-        frequency, interval = "Hour", interval // 60
-    if frequency == "Hour" and interval % 24 == 0:
-        frequency, interval = "Day", interval // 24
+    frequency, interval = recurrence["frequency"].title(), int(recurrence.get("interval") or 1)
+    given = {
+        name: value if isinstance(value, list) else [value]
+        for name, value in (recurrence.get("schedule") or {}).items()
+        if value not in (None, [])
+    }
+    for unit, count, larger in [("Minute", 60, "Hour"), ("Hour", 24, "Day"), ("Day", 7, "Week")]:
+        if frequency == unit and interval % count == 0 and not given:
+            frequency, interval = larger, interval // count
     if frequency == "Minute" and 60 % interval == 0 and not given:
-        return f"{'*' if interval == 1 else listed(range(start.minute % interval, 60, interval))} * * * *"
-    minutes = listed(given.get("minutes") or [start.minute])
+        return f"{_every(interval, start.minute, range(60))} * * * *"
+    minutes = _listed(given.get("minutes") or [start.minute])
     if frequency == "Hour" and 24 % interval == 0 and not given.keys() - {"minutes"}:
-        return (
-            f"{minutes} {'*' if interval == 1 else listed(range(start.hour % interval, 24, interval))} * * *"
-        )
+        return f"{minutes} {_every(interval, start.hour, range(24))} * * *"
     # Minutes with no hours mean every hour.
-    time = f"{minutes} {listed(given['hours']) if given.get('hours') else '*' if given.get('minutes') else start.hour}"
+    hours = _listed(given["hours"]) if "hours" in given else "*" if "minutes" in given else start.hour
     if frequency == "Day" and interval == 1:
-        return f"{time} * * *"
+        return f"{minutes} {hours} * * *"
     if frequency == "Week" and interval == 1:
-        days = [_DAYS.index(day.title()) for day in given.get("weekDays") or []]
-        return f"{time} * * {listed(days or [start.isoweekday() % 7])}"
-    days = given.get("monthDays") or [start.day]
-    if frequency == "Month" and 12 % interval == 0 and not given.get("monthlyOccurrences") and min(days) > 0:
-        months = "*" if interval == 1 else listed(range((start.month - 1) % interval + 1, 13, interval))
-        return f"{time} {listed(days)} {months} *"
-    raise Obstacle("no cron string has the same ticks")
+        days = [_DAYS.index(day.title()) for day in given.get("weekDays", [])]
+        return f"{minutes} {hours} * * {_listed(days or [start.isoweekday() % 7])}"
+    if frequency == "Month" and 12 % interval == 0:
+        day, weekday = _days_of_month(given, start)
+        return f"{minutes} {hours} {day} {_every(interval, start.month, range(1, 13))} {weekday}"
+    raise Obstacle(_NO_CRON)
+
+
+def _days_of_month(given: Json, start: datetime) -> tuple[str, str]:
+    if not (occurrences := given.get("monthlyOccurrences")):
+        days = given.get("monthDays") or [start.day]
+        if min(days) < -1:
+            raise Obstacle(_NO_CRON)
+        return _listed(days, last=-1), "*"
+    weekdays = [_DAYS.index(each["day"].title()) for each in occurrences]
+    places = [each.get("occurrence") for each in occurrences]
+    if "monthDays" not in given and not any(places):
+        return "*", _listed(weekdays)
+    if "monthDays" not in given and len(places) == 1 and places[0] > 0:
+        return "*", f"{weekdays[0]}#{places[0]}"
+    raise Obstacle(_NO_CRON)
+
+
+def _every(interval: int, first: int, values: range) -> str:
+    return "*" if interval == 1 else _listed(each for each in values if (each - first) % interval == 0)
+
+
+def _listed(values: Iterable[int], last: int | None = None) -> str:
+    ordered = sorted(set(values), key=lambda each: (each == last, each))
+    return ",".join("L" if each == last else str(each) for each in ordered)

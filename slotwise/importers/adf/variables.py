@@ -20,6 +20,7 @@ from slotwise.importers.adf.definition import (
 from slotwise.importers.adf.literals import fields, literal
 from slotwise.importers.adf.parts import Part
 from slotwise.importers.adf.references import references
+from slotwise.importers.adf.secrecy import Secrets
 
 # The activity at the end of a part whose output holds the variables that later parts use.
 HAND_ON = "slotwise hand on"
@@ -28,9 +29,9 @@ _USE_A_TABLE = "Keep that value in a table or a file, or leave this loop in the 
 
 
 class Variables:
-    def __init__(self, declared: Mapping[str, Json], parts: Sequence[Part]) -> None:
+    def __init__(self, declared: Mapping[str, Json], parts: Sequence[Part], secrets: Secrets) -> None:
         self.declared = {key(name): (name, spec) for name, spec in declared.items()}
-        self._parts = parts
+        self._parts, self._secrets = parts, secrets
         self._writers = {part: _writers(part) for part in parts}
         # For each part, the variables whose final values it must hand on.
         self.handed_on: dict[Part, list[str]] = defaultdict(list)
@@ -66,6 +67,8 @@ class Variables:
                     f"branches that run side by side share the variable {self.name(variable)!r}.",
                     "Give each branch a variable of its own.",
                 )
+        if earlier:
+            self._secrets.refuse_variable(self.name(variable))
         spec = self.declared[key(self.name(variable))][1]
         value = literal(spec.get("defaultValue", _EMPTY.get(str(spec.get("type")).lower())))
         for part in earlier:
@@ -93,7 +96,7 @@ class Variables:
         if (
             len({each["type"] for each in writers}) > 1
             or (part.is_loop and is_sequential(part.activities[0]) and len(writers) > 1)
-            or any(each in repeated or (each.get("policy") or {}).get("secureOutput") for each in writers)
+            or any(each in repeated for each in writers)
         ):
             raise Obstacle(
                 f"the variable {self.name(variable)!r} is used later, and the order of its writes cannot be told.",

@@ -1,111 +1,71 @@
 """Writing an import's files: the same bytes each time, and never over a file that someone has edited."""
 
 import hashlib
-import io
 import json
-import re
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
 
 from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+from ruamel.yaml.error import YAMLError
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.files import atomic_write
-from slotwise.common.text import printable
-from slotwise.importers.adf.definition import Definition, Obstacle, with_inner
-from slotwise.importers.adf.sources import WRONG_SHAPE
-from slotwise.importers.adf.translate import Translation, translate
-from slotwise.pipelines.language.problems import BadFiles
-from slotwise.pipelines.language.sources import load
+from slotwise.importers.adf.names import original_of
+from slotwise.importers.adf.sources import FABRIC_FOLDER, WRONG_SHAPE, read_json
 
 # It holds the digest of each file as an import last wrote it.
 RECORD = ".slotwise-import.json"
 
 
-def translated(definition: Definition, name: str, block: str) -> tuple[Translation, dict[str, str]]:
-    """The translation, and each of its files' texts by its path in the output folder."""
+def earlier_names(folder: Path) -> dict[str, str]:
+    """For the name of each YAML file and pipeline that imports have written, the pipeline that it was made from."""
+    found = {}
+    for path in map(PurePosixPath, _record(folder)):
+        with suppress(OSError, SlotwiseError, YAMLError, *WRONG_SHAPE):
+            if path.suffix == ".yaml":
+                name, content = path.stem, YAML(typ="base").load(folder / path)
+            else:
+                name = path.parent.stem if path.parent.suffix == FABRIC_FOLDER else path.stem
+                content = read_json(folder / path)["properties"]
+            if original := original_of(content["description"]):
+                found[name] = original
+    return found
+
+
+def write(folder: Path, files: Mapping[str, str], force: bool) -> list[Path]:
+    """Returns the edited files that were left as they are, since the import has nothing new for them."""
+    record = _record(folder)
+    contents = {name: text.encode(errors="backslashreplace") for name, text in files.items()}
+    new = {name: _digest(data) for name, data in contents.items()}
     try:
-        translation = translate(definition, name, block)
-        return translation, _files_of(definition, translation) if translation.bodies else {}
-    except Obstacle as error:
-        obstacle = error
-    except WRONG_SHAPE as error:
-        what = f"its pipeline is not as Data Factory writes one ({type(error).__name__}: {str(error)[:80]})."
-        obstacle = Obstacle(what, "Export it again.")
-    loops = (
-        each["name"] for each in with_inner(definition.properties["activities"]) if each["type"] == "ForEach"
-    )
-    return Translation(dict.fromkeys(loops, obstacle)), {}
-
-
-def _files_of(definition: Definition, translation: Translation) -> dict[str, str]:
-    """Raises Obstacle unless the YAML passes `pipeline check`."""
-    stays = [
-        f"The loop {name} stays in the factory: {why.message}"
-        for name, why in translation.loops.items()
-        if why
-    ]
-    comments = [f"Made by `slotwise import adf` from {definition.file}.", *stays, *translation.notes]
-    writer, text = YAML(), io.StringIO()
-    writer.width = 2**20
-    writer.indent(sequence=4, offset=2)
-    writer.dump(_quoted(translation.document), text)
-    yaml = "".join(f"# {' '.join(printable(line).split())}\n" for line in comments) + text.getvalue()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "platform.yaml").touch()
-        (file := Path(folder, "imported.yaml")).write_text(yaml, "utf-8")
-        try:
-            load([file])
-        except BadFiles as error:
-            first = error.problems[0]
-            raise Obstacle(f"its slotwise pipeline would not be valid: {first.what}.", first.remedy) from None
-    pipelines = {
-        f"factory/{name}.json": json.dumps(pipeline, indent="\t", ensure_ascii=False) + "\n"
-        for name, pipeline in sorted(translation.pipelines.items())
-    }
-    return {f"{translation.document['name']}.yaml": yaml, **pipelines}
-
-
-def write(folder: Path, files: Mapping[str, str], force: bool) -> Iterator[Path]:
-    """Yields each file that was left as it is, because it is not what an import wrote."""
-    record: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError):
-        record = dict(json.loads((folder / RECORD).read_bytes()))
-    try:
-        for name, text in files.items():
-            path, data = folder / name, text.encode(errors="backslashreplace")
-            there = _digest(path.read_bytes()) if path.exists() else None
-            if there not in (None, _digest(data), record.get(name)) and not force:
-                yield path
-                continue
-            record[name] = _digest(data)
-            if there != record[name]:
-                with atomic_write(path) as temporary:
-                    temporary.write_bytes(data)
+        there = {name: _digest((folder / name).read_bytes()) for name in files if (folder / name).exists()}
+        edited = [] if force else [name for name in there if there[name] not in (new[name], record.get(name))]
+        # An import's files hand values to each other by position, so an old one beside new ones could get wrong values.
+        if stale := [str(folder / name) for name in edited if new[name] != record.get(name)]:
+            raise SlotwiseError(
+                f"Nothing was written, because the import would change edited files: {', '.join(stale)}.",
+                "Keep a copy of your edits, import with --force, and make them again.",
+            )
+        for name in files.keys() - edited:
+            if there.get(name) != new[name]:
+                with atomic_write(folder / name) as temporary:
+                    temporary.write_bytes(contents[name])
         if files:
-            (folder / RECORD).write_text(json.dumps(record, indent=1, sort_keys=True) + "\n")
+            (folder / RECORD).write_text(json.dumps(record | new, indent=1, sort_keys=True) + "\n")
     except OSError as error:
         raise SlotwiseError(
             f"{error.filename}: {error.strerror}.", "Name another folder with --output."
         ) from None
+    return [folder / name for name in edited]
+
+
+def _record(folder: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / RECORD).read_bytes()))
+    return {}
 
 
 def _digest(data: bytes) -> str:
     """Git may have changed the line ends, which is no edit."""
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
-
-
-def _quoted(value: Any) -> Any:
-    """A copy in which all text but plain words is in quotes, so that none is taken for a number or for null."""
-    if isinstance(value, dict):
-        return {_quoted(name): _quoted(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_quoted, value))
-    is_plain = isinstance(value, str) and re.fullmatch(
-        r"(?!null$)[a-z][\w./ -]*\w|\$\{\{ [^:#\\]+ \}\}", value, re.I | re.A
-    )
-    return DoubleQuotedScalarString(value) if isinstance(value, str) and not is_plain else value

@@ -25,6 +25,7 @@ from slotwise.engine.options import MOST_SLOTS
 from slotwise.secrets import surviving_rotation
 from slotwise.service import Busy, NotFound, ReplyLost, Unreachable
 from slotwise.services.azure.sign_in import HTTP, credential, sign_in_error
+from slotwise.values.codec import from_json
 
 NETWORK = "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
 ROLE = "Give the identity the Data Factory Contributor role on the factory."
@@ -54,6 +55,7 @@ class FactoryClient:
             found: Any = client.pipelines.get(
                 *self._place,
                 name,
+                cls=_exactly,
                 raw_response_hook=lambda reply: dates.append(reply.http_response.headers.get("Date")),
             )
         return found, dates[-1]
@@ -88,7 +90,7 @@ class FactoryClient:
 
     def run(self, run_id: str) -> Json:
         with self.client() as client:
-            return client.pipeline_runs.get(*self._place, run_id)
+            return client.pipeline_runs.get(*self._place, run_id, cls=_exactly)
 
     def cancel(self, run_id: str) -> None:
         with self.client() as client:
@@ -100,7 +102,7 @@ class FactoryClient:
 
     def query_activities(self, pipeline: str, run_id: str, body: Any) -> Json:
         with self.client() as client:
-            return client.activity_runs.query_by_pipeline_run(*self._place, run_id, body)
+            return client.activity_runs.query_by_pipeline_run(*self._place, run_id, body, cls=_exactly)
 
     def link(self, run_id: str) -> str:
         block = self._block
@@ -151,6 +153,11 @@ class FactoryClient:
             transport=transport,
             **HTTP,
         )
+
+
+def _exactly(reply: Any, *_: object) -> Any:
+    """The reply as plain JSON, in place of the SDK's model, which rounds a long decimal to a float."""
+    return from_json(reply.http_response.read())
 
 
 def _translated(error: AzureError) -> SlotwiseError:

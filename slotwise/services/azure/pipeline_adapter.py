@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from difflib import get_close_matches
 from email.utils import parsedate_to_datetime
 from itertools import islice
@@ -28,15 +29,15 @@ from slotwise.service import (
     ReplyLost,
     Status,
 )
-from slotwise.services.azure.outputs import errors_of, output_of
-from slotwise.values.codec import plain
+from slotwise.services.azure.outputs import errors_of, is_whole, output_of
+from slotwise.values.codec import from_json, plain
 
 MARKER = "slotwise_key"
 ACTIVE = ["Queued", "InProgress", "Canceling"]
 ENDS = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED, "Cancelled": Phase.CANCELLED}
 TYPES: dict[str, list[type]] = {
     "int": [int],
-    "float": [int, float],
+    "float": [int, float, Decimal],
     "bool": [bool],
     "array": [list],
     "object": [dict],
@@ -45,7 +46,6 @@ HISTORY = timedelta(days=45)
 # How far the factory's clock is assumed to be from ours, until a reply tells.
 SKEW = timedelta(minutes=15)
 
-# The SDK's models are also mappings under the API's own names. Reading them so avoids their slow parsing.
 Json = Mapping[str, Any]
 
 
@@ -165,7 +165,7 @@ class PipelineAdapter(Adapter):
 
     def output(self, run_id: str) -> Output | None:
         try:
-            return output_of(self._definition, self._activities(run_id), lambda: self._read(run_id))
+            return output_of(self._definition, self._final_activities(run_id), lambda: self._read(run_id))
         except SlotwiseError as error:
             if caller().outputs == Outputs.REQUIRED or isinstance(error, Busy | ReplyLost):
                 raise
@@ -204,6 +204,15 @@ class PipelineAdapter(Adapter):
 
     def _activities(self, run_id: str) -> Iterator[Json]:
         return activities_of(self._api, self._name, run_id)
+
+    def _final_activities(self, run_id: str) -> list[Json]:
+        rows = list(self._activities(run_id))
+        # After the lag, a gap is more likely to come from a definition that has changed since.
+        if not is_whole(self._definition, rows) and (end := self._read(run_id).get("runEnd")):
+            age = datetime.now(UTC) + self._clock_offset - datetime.fromisoformat(end)
+            if age.total_seconds() < self.listing_lag:
+                raise ReplyLost("The run has ended, but not all its activities are listed yet.")
+        return rows
 
     def _not_found(self, error: NotFound) -> SlotwiseError:
         names: list[str] = []
@@ -259,10 +268,10 @@ def _typed(name: str, kind: str, value: object) -> object:
     parsed = value
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
-            parsed = int(value) if kind == "int" else json.loads(value.lower() if kind == "bool" else value)
+            parsed = int(value) if kind == "int" else from_json(value.lower() if kind == "bool" else value)
     if type(parsed) not in TYPES[kind]:
         raise SlotwiseError(f"the pipeline declares {name} as {kind}, but its value is {value!r}.")
-    return parsed
+    return plain(parsed)
 
 
 def _could_match(run: Json, parameters: Parameters, earliest: datetime) -> bool:

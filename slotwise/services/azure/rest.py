@@ -16,6 +16,8 @@ from slotwise.services.azure.sign_in import HTTP, credential, sign_in_error
 from slotwise.values.codec import from_json
 
 NETWORK = "Check the network, the block's URLs and REQUESTS_CA_BUNDLE."
+# Fabric does not queue a notebook that the API starts. Over the capacity it gives this code, with the status 430.
+NO_CAPACITY = "TooManyRequestsForCapacity"
 
 
 class RestClient:
@@ -45,9 +47,12 @@ class RestClient:
         except ValueError:
             raise ReplyLost(f"The reply of {self._service} is not JSON.", NETWORK) from None
 
+    def is_own(self, url: str) -> bool:
+        return url.startswith(f"{self._url}/")
+
     def send(self, method: str, path: str, **request: Any) -> requests.Response:
         """`path` may be a whole URL that an earlier reply gave, as long as it is this service's."""
-        url = path if path.startswith(f"{self._url}/") else f"{self._url}{path}"
+        url = path if self.is_own(path) else f"{self._url}{path}"
         with surviving_rotation(self._block, self._sign_out):
             reply = self._send(method, url, request)
             if reply.status_code == 401:
@@ -96,7 +101,7 @@ class RestClient:
         status, text = reply.status_code, str(body.get("message") or "")
         code = str(body.get("errorCode") or body.get("code") or reply.reason)
         message = f"{self._service} answered {status} {code}: {text}".removesuffix(": ")
-        if status == 429 or code == "TooManyRequestsForJobs":
+        if status in (429, 430) or code in ("TooManyRequestsForJobs", NO_CAPACITY):
             return Busy(message).after(reply.headers.get("Retry-After"))
         if status == 404:
             return NotFound(message)

@@ -65,7 +65,7 @@ class DatabricksAdapter(Adapter):
         self._links: dict[str, str] = {}
         # The parameters that reach a task of the job. None means all of them.
         self._received: set[str] | None = None
-        self._warned: set[str] = set()
+        self._declared: list[str] = []
 
     @cached_property
     def _spec(self) -> Spec:
@@ -101,7 +101,8 @@ class DatabricksAdapter(Adapter):
         with self._workspace.client() as client:
             settings = client.jobs.get(job_id).settings or jobs.JobSettings()
         self.target = f"job {job_id} on {self._workspace.host}"
-        self.parameter_names = [parameter.name for parameter in settings.parameters or []] or None
+        self._declared = [parameter.name for parameter in settings.parameters or []]
+        self.parameter_names = self._declared or None
         self._received = job_parameters.received_by_job(settings.as_dict())
         if self.parameter_names is None and self._received is not None:
             self.parameter_names = sorted(self._received)
@@ -120,11 +121,11 @@ class DatabricksAdapter(Adapter):
             return texts
         if self._received is not None:
             job_parameters.refuse_unused(texts.keys() - self._received, self.target)
-        if self.parameter_names is None and (undeclared := texts.keys() - self._warned):
-            self._warned |= undeclared
-            logger().warning(
-                "The job does not declare the parameter %s. Declare it, to be sure that its tasks get the value.",
-                ", ".join(sorted(undeclared)),
+        # Databricks does not promise that such a value reaches the tasks, which would then run with their defaults.
+        if undeclared := texts.keys() - self._declared:
+            raise SlotwiseError(
+                f"the job does not declare the parameter {min(undeclared)!r}.",
+                "Add it to the job's parameters.",
             )
         return texts
 

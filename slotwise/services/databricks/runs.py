@@ -6,8 +6,8 @@ from typing import Any
 
 from databricks.sdk.service import jobs
 
-from slotwise.common.logs import logger
 from slotwise.service import Phase, Status
+from slotwise.values.codec import Absent
 
 ENDED = {"TERMINATED", "SKIPPED", "INTERNAL_ERROR"}
 LEFT_OUT = {"EXCLUDED", "DISABLED"}
@@ -87,8 +87,9 @@ def result(task: jobs.RunTask, output: jobs.RunOutput) -> Any:
     """A notebook's exit value, a script's log, or the record of a SQL or run-job task."""
     notebook = output.notebook_output
     if notebook.truncated if notebook else output.logs_truncated:
-        logger().warning("Databricks cut the output of task %s at 5 MB, so none is returned.", task.task_key)
-        return None
+        return Absent(
+            f"Databricks cut the output of task {task.task_key} at 5 MB. Write it to a table or a file"
+        )
     if notebook:
         return notebook.result
     other = output.sql_output or output.run_job_output

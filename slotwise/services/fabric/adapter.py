@@ -1,5 +1,6 @@
 """The adapter for one Fabric pipeline or notebook."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,8 +22,9 @@ from slotwise.service import (
     ReplyLost,
     Status,
 )
-from slotwise.services.azure.outputs import errors_of, output_of
+from slotwise.services.azure.outputs import errors_of, is_whole, output_of
 from slotwise.services.azure.pipeline_adapter import HISTORY, SKEW, query_pages
+from slotwise.services.azure.rest import NO_CAPACITY
 from slotwise.services.fabric.client import JOB_TYPES, Json, WorkspaceClient
 from slotwise.values.codec import as_text, plain
 
@@ -35,6 +37,11 @@ ENDS = {
 DEDUPED = (
     "Fabric skipped this run (Deduped), because another of the same item was running. Lower --concurrency."
 )
+# A notebook's run that is still starting can read as failed with these codes.
+PASSING_FAILURES = ("NotFound", "RequestExecutionFailed")
+UNREAD = "Not readable yet"
+# The code must be the run's own, and not one that the notebook's work met.
+_TURNED_AWAY = re.compile(rf"(\w+: )?(\[?|Failed to create Livy session.*){NO_CAPACITY}", re.S)
 NOTEBOOK_TYPES = {bool: "bool", int: "int", float: "float"}
 
 
@@ -48,6 +55,8 @@ class FabricAdapter(Adapter):
         self.address = {"workspace": workspace, "item": item}
         # The runs that this process knows to be its own, and when each may first be read.
         self._first_read_at: dict[str, float] = {}
+        # When each run first gave an answer that may yet change.
+        self._doubted_since: dict[str, float] = {}
 
     @cached_property
     def _item(self) -> Json:
@@ -107,7 +116,15 @@ class FabricAdapter(Adapter):
     def status(self, run_id: str) -> Status:
         if time.monotonic() < self._first_read_at.setdefault(run_id, 0):
             return Status(Phase.ACTIVE, "Accepted")
-        return _status(self._read(run_id))
+        status = _status(run := self._read(run_id))
+        if self._is_notebook and status.phase == Phase.FAILED:
+            if _TURNED_AWAY.match(status.message):
+                return Status(Phase.NOT_STARTED, "turned away by a full capacity", status.message)
+            if (run.get("failureReason") or {}).get("errorCode") in PASSING_FAILURES and self._may_change(
+                run_id
+            ):
+                return Status(Phase.ACTIVE, UNREAD)
+        return status
 
     def cancel(self, run_id: str) -> None:
         self._first_read_at[run_id] = 0
@@ -116,9 +133,11 @@ class FabricAdapter(Adapter):
         except NotFound as error:
             # A new run may not be known everywhere yet.
             raise ReplyLost(error.message) from None
-        except (Rejected, ReplyLost):
+        except (Rejected, ReplyLost) as error:
             # The status of JobAlreadyCompleted is not documented, so the run itself is asked.
-            if _status(self._read(run_id)).phase == Phase.ACTIVE:
+            if (status := self.status(run_id)).label == UNREAD:
+                raise ReplyLost(error.message) from None
+            if status.phase == Phase.ACTIVE:
                 raise
 
     def active(self) -> Mapping[str, Status]:
@@ -133,7 +152,9 @@ class FabricAdapter(Adapter):
         try:
             if self._is_notebook:
                 return self._exit_value(run_id)
-            return output_of({}, self._activities(run_id), dict)
+            if not is_whole({}, rows := list(self._activities(run_id))) and self._may_change(run_id):
+                raise ReplyLost("The run has ended, but not all its activities are listed yet.")
+            return output_of({}, rows, dict)
         except (Rejected, NotFound):
             if caller().outputs == Outputs.REQUIRED:
                 raise
@@ -146,10 +167,14 @@ class FabricAdapter(Adapter):
         path = f"{self._workspace.path}/notebooks/{self._item['id']}/jobs/execute/instances/{run_id}"
         with suppress(NotFound, Rejected):
             run = self._workspace.rest.json("GET", path, params={"beta": "true"})
-            return (run.get("properties") or {}).get("exitValue")
+            if (value := (run.get("properties") or {}).get("exitValue")) is not None:
+                return str(value)
         if caller().outputs == Outputs.REQUIRED:
             raise SlotwiseError("Fabric does not show this notebook's exit value.")
         return None
+
+    def _may_change(self, run_id: str) -> bool:
+        return time.monotonic() - self._doubted_since.setdefault(run_id, time.monotonic()) < self.listing_lag
 
     def _read(self, run_id: str) -> Json:
         return dict(self._workspace.rest.json("GET", f"{self._jobs}/{run_id}"))

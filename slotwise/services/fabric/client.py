@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from slotwise.blocks import FabricWorkspace
 from slotwise.common.errors import SlotwiseError
@@ -51,11 +52,16 @@ class WorkspaceClient:
         return found
 
     def _pages(self, path: str, query: dict[str, str]) -> Iterator[Json]:
+        page = self.rest.json("GET", path, params=query)
         while True:
-            yield from (page := self.rest.json("GET", path, params=query)).get("value") or []
-            if not page.get("continuationToken"):
+            yield from page.get("value") or []
+            if self.rest.is_own(uri := page.get("continuationUri") or ""):
+                page = self.rest.json("GET", uri)
+            elif token := page.get("continuationToken"):
+                # No other host gets our sign-in. The token comes URL-encoded.
+                page = self.rest.json("GET", path, params={**query, "continuationToken": unquote(token)})
+            else:
                 return
-            query = {**query, "continuationToken": page["continuationToken"]}
 
 
 def _named(name: str, listed: Iterable[Json], what: str) -> Json:

@@ -1,7 +1,7 @@
 """A table in Snowflake, reached through a prefect-snowflake `SnowflakeConnector` block."""
 
-from collections.abc import Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 from uuid import uuid4
 
@@ -49,13 +49,32 @@ class SnowflakeTable:
 
     def load(self, staged: Staged) -> Loaded:
         try:
-            with closing(self._connect()) as connection:
+            with self._turn(), closing(self._connect()) as connection:
                 return self._load(connection, staged)
         except Error as error:
             raise SlotwiseError(
                 f"{self.where} cannot be loaded: {error.msg}",
                 "Check the block's account, login, role and warehouse, and --table and --stage.",
             ) from None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Keep other loads of the table waiting, by a lock that a session of its own holds.
+
+        Keys are not enforced, and a session is sure to see only what was committed before it began. So the load's
+        own session must begin after the load before it has ended.
+        """
+        lock = quoted(self._table, "_LOCK")
+        with closing(self._connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT 0 AS loads")
+            cursor.execute("BEGIN")
+            try:
+                cursor.execute(f"UPDATE {lock} SET loads = loads + 1")
+                yield
+            finally:
+                with suppress(Error):
+                    cursor.execute("ROLLBACK")
 
     def _connect(self) -> SnowflakeConnection:
         credentials = self._block.credentials
@@ -98,8 +117,7 @@ class SnowflakeTable:
                 lines = f"{table}_LINES"
                 execute(f"CREATE TEMPORARY TABLE {lines} ({columns(dict.fromkeys(types, 'VARCHAR'))})")
                 if file:
-                    path = file.as_posix().replace("'", r"\'")
-                    execute(f"PUT 'file://{path}' @%{lines}")
+                    execute(f"PUT {_text(f'file://{file.as_posix()}')} @%{lines}")
                     execute(f"COPY INTO {lines} FROM @%{lines} {_CSV}")
                 else:
                     self._copy_from_stage(connection, lines, staging.store, folder, rows)
@@ -126,7 +144,7 @@ class SnowflakeTable:
         assert self._stage
         place = f"@{'.'.join(self._stage)}/{folder}/"
         cursor = connection.cursor(DictCursor)
-        cursor.execute(f"COPY INTO {lines} FROM {place} {_CSV}")
+        cursor.execute(f"COPY INTO {lines} FROM {_text(place)} {_CSV}")
         # A folder that does not exist is no error to COPY: it answers with one row that has only a status.
         files = [{name.lower(): value for name, value in row.items()} for row in cursor.fetchall()]
         arrived = sum(file["rows_loaded"] - 1 for file in files if "rows_loaded" in file)
@@ -146,3 +164,8 @@ class SnowflakeTable:
                 if stage["name"].upper() == name:
                     return str(stage["url"] or "Snowflake's internal storage")
         return "a place that this role cannot look up"
+
+
+def _text(value: str) -> str:
+    """A path in quotes, which one with a space needs."""
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -116,7 +116,7 @@ def upsert(execute: Execute, tables: Tables, staged: Staged, where: str) -> Load
 
 def _store_days(execute: Execute, tables: Tables) -> None:
     highs, days, sent_highs, sent_days = tables
-    # A month whose row someone has deleted begins anew. On Snowflake this also locks the table against other loads.
+    # A month whose row someone has deleted begins anew.
     execute(f"""
         DELETE FROM {days} AS d USING {sent_highs} AS s WHERE {_same_month("d", "s")}
         AND NOT EXISTS (SELECT 1 FROM {highs} AS t WHERE {_same_month("t", "s")})

@@ -1,11 +1,12 @@
 """Reading a secret through boto3, with an error for each way in which it cannot be used."""
 
-from botocore.exceptions import BotoCoreError, ClientError, ConnectionError
+from botocore.exceptions import BotoCoreError, ClientError
 from prefect_aws.secrets_manager import AwsSecret
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.secrets import load_block
-from slotwise.service import Busy, Unreachable
+from slotwise.service import Busy
+from slotwise.storage.aws import aws_client, kind_of
 
 _PERMISSION = "Allow the block's identity secretsmanager:GetSecretValue, and kms:Decrypt on the secret's key."
 _CAUSES = {
@@ -21,7 +22,7 @@ def read_secret(block_name: str, path: str = "") -> str:
     block, what = load_block(AwsSecret, block_name), f"The secret awssecret://{block_name}/{path}".rstrip("/")
     try:
         # The block's own read_secret would log the secret's ARN.
-        reply = block.aws_credentials.get_secrets_manager_client().get_secret_value(
+        reply = aws_client(block.aws_credentials, "secretsmanager").get_secret_value(
             SecretId=path or block.secret_name
         )
         return str(reply["SecretString"] if "SecretString" in reply else reply["SecretBinary"].decode())
@@ -31,8 +32,9 @@ def read_secret(block_name: str, path: str = "") -> str:
         is_passing = code in ("ThrottlingException", "InternalServiceError")
         raise (Busy if is_passing else SlotwiseError)(f"{what} {cause}.", remedy) from None
     except BotoCoreError as error:
-        kind = Unreachable if isinstance(error, ConnectionError) else SlotwiseError
-        raise kind(f"{what} cannot be read: {error}", "Check the block's credentials and region.") from None
+        raise kind_of(error)(
+            f"{what} cannot be read: {error}", "Check the block's credentials and region."
+        ) from None
     except UnicodeDecodeError:
         raise SlotwiseError(f"{what} is binary, and not text.") from None
 

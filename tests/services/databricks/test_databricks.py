@@ -9,6 +9,7 @@ from slotwise.flows.databricks_job import databricks_job
 from slotwise.service import Attempt, NotFound, Phase
 from slotwise.services.databricks.adapter import DatabricksAdapter
 from slotwise.testing import Promises, item, starts
+from slotwise.values.references import Scope
 from tests.support.cloud import Fault
 from tests.support.databricks import Workspace
 
@@ -200,8 +201,11 @@ def test_a_parameter_that_no_task_of_the_job_would_get_is_refused(remote, adapte
         adapter.check(1)
 
         assert adapter.prepare({}) == {}
-        if taken:
+        if taken and declared:
             assert adapter.prepare({"day": 1}) == {"day": "1"}
+        elif taken:
+            with pytest.raises(SlotwiseError, match="does not declare"):
+                adapter.prepare({"day": 1})
         else:
             with pytest.raises(SlotwiseError, match=r"Write \{\{job.parameters.day\}\}"):
                 adapter.prepare({"day": 1})
@@ -216,11 +220,19 @@ def test_a_script_job_never_runs_with_its_defaults_in_place_of_our_parameters(re
     assert "parameter 'day'" in result.stderr
 
 
-def test_a_parameter_that_the_job_does_not_declare_gets_one_warning(remote, adapter, caplog):
+def test_a_parameter_that_the_job_does_not_declare_is_refused(remote, adapter):
     del remote.definitions[11]["parameters"]
     adapter.check(1)
 
-    adapter.prepare({"day": 1})
-    adapter.prepare({"day": 2})
+    with pytest.raises(SlotwiseError, match="does not declare the parameter 'day'"):
+        adapter.prepare({"day": 1})
 
-    assert caplog.text.count("does not declare the parameter day") == 1
+
+def test_an_output_that_databricks_cut_is_an_error_where_it_is_read(remote, adapter):
+    remote.truncates = True
+    adapter.check(1)
+
+    output = adapter.output(adapter.start(attempt()))
+
+    with pytest.raises(SlotwiseError, match="at 5 MB"):
+        Scope({"output": output}).evaluate(f"output['{next(iter(output))}']")

@@ -1,7 +1,12 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 
+from slotwise import SlotwiseError
+from slotwise.engine.caller import Caller, Outputs, called_by
+from slotwise.service import Attempt, Busy, Phase, ReplyLost
+from slotwise.services.fabric.adapter import FabricAdapter
 from slotwise.testing import Fault, Promises, item, starts
 from tests.support.fabric import NOTEBOOK, Fabric
 
@@ -77,3 +82,40 @@ def test_a_name_must_be_one_items(remote, drive, unique):
 
     assert "More than one pipeline or notebook" in drive.slotwise(*remote.command).stderr
     assert "There are: model" in drive.slotwise("fabric", "modle", "--workspace", unique).stderr
+
+
+@pytest.fixture
+def started(remote, unique, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", remote.env["REQUESTS_CA_BUNDLE"])
+    return lambda name: FabricAdapter(unique, name).start(Attempt("key", {}, datetime.now(UTC)))
+
+
+def test_a_full_capacity_is_busy_as_a_reply_and_as_a_notebooks_failure(remote, started, unique):
+    remote.fail("start", Fault(430))
+    with pytest.raises(Busy):
+        started("model")
+
+    remote.failure = {"errorCode": "TooManyRequestsForCapacity", "message": "HTTP Response code 430"}
+
+    assert FabricAdapter(unique, "model").status(started("model")).phase == Phase.NOT_STARTED
+    # A pipeline may have done work before one of its notebooks was turned away.
+    assert FabricAdapter(unique, "copy").status(started("copy")).phase == Phase.FAILED
+
+
+@pytest.mark.parametrize("code", ["NotFound", "RequestExecutionFailed"])
+def test_a_new_notebook_run_that_reads_as_failed_is_not_believed_at_first(remote, started, unique, code):
+    run, resumed = started("model"), FabricAdapter(unique, "model")
+    remote.failure = {"errorCode": code, "message": "No notebook execution state found."}
+
+    assert resumed.status(run).phase == Phase.ACTIVE
+    with pytest.raises(ReplyLost):
+        resumed.cancel(run)
+    resumed.listing_lag = 0
+    assert resumed.status(run).phase == Phase.FAILED
+
+
+def test_an_exit_value_that_is_needed_and_missing_is_an_error(remote, started, unique):
+    remote.has_exit_value = False
+
+    with called_by(Caller(Outputs.REQUIRED)), pytest.raises(SlotwiseError, match="exit value"):
+        FabricAdapter(unique, "model").output(started("model"))
