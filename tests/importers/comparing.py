@@ -232,8 +232,7 @@ def _seen(rows):
     own = (
         row
         for row in rows
-        if row["activityType"] != "ForEach"
-        and not row["activityName"].startswith("slotwise ")
+        if row["activityType"] != "ForEach" and not row["activityName"].startswith("slotwise ")
     )
     return Counter(
         (row["activityName"], row["status"], json.dumps(row.get("input"), sort_keys=True)) for row in own

@@ -44,8 +44,7 @@ def test_the_public_loops_move_and_do_what_the_originals_do_also_when_any_one_ac
             *([each["name"]] for each in activities if each["type"] not in CONTROL and each["name"] in ran),
         ]:
             assert comparison.imported(failing) == comparison.original(failing), (definition.file, failing)
-    print("COUNT", moved, iterated)
-    assert moved >= 75 and iterated >= 55
+    assert moved >= 75 and iterated >= 59
 
 
 def random_pipeline(draw):

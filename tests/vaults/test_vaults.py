@@ -163,10 +163,10 @@ def test_a_reply_from_aws_that_breaks_off_is_transient(server, unique, monkeypat
 def test_a_download_from_s3_that_breaks_off_is_made_again(server, unique, monkeypatch):
     errors, read = [ReadTimeoutError(endpoint_url="made-up")], StreamingBody.read
 
-    def break_off_once(body):
+    def break_off_once(body, amt=None):
         if errors:
             raise errors.pop()
-        return read(body)
+        return read(body, amt)
 
     with s3_server() as aws:
         store, _ = storage_block(aws.save(unique))

@@ -90,7 +90,7 @@ def _return_value(setter: str, outputs: Json, read_run: Callable[[], Json]) -> A
             name: each.get("content") if isinstance(each, dict) else each for name, each in typed.items()
         }
     if not isinstance(value, dict):
-        why = f"the activity {setter!r} set a return value, which the service does not show. Turn off its secure output"
+        why = f"the activity {setter!r} set a return value, which the service hides, as if it were secure"
         # This is an error only where the value is read, and a task may read just the activities.
         if caller().outputs == Outputs.REQUIRED:
             return Absent(why)

@@ -19,9 +19,9 @@ def open_warehouse(place: str, table: str, stage: str | None, staging: StagingFo
                 "--stage is an external stage, and Snowflake cannot read a folder on this machine.",
                 "Add --staging s3-bucket/NAME or azure-blob-storage-container/NAME, or leave --stage out.",
             )
-        if stage and not re.fullmatch(r"[\w./=-]*", staging.parent, re.ASCII):
+        if stage and not re.fullmatch(r"[\w ./=-]*", staging.parent, re.ASCII):
             raise UsageError(
-                "With --stage, a path after the staging block takes only letters, digits and ./=_-"
+                "With --stage, a path after the staging block takes only letters, digits, spaces and ./=_-"
             )
         stage_parts = name_parts(stage.removeprefix("@"), "--stage") if stage else None
         from slotwise.stocks.warehouses.snowflake_table import SnowflakeTable

@@ -86,7 +86,8 @@ class SnowflakeTable:
                 "Save the block again with a PEM key, and its passphrase if it has one.",
             ) from None
         limits = {name: value for name, value in _LIMITS.items() if name not in credentials.model_fields_set}
-        connection: SnowflakeConnection = self._block.get_connection(autocommit=True, **limits)
+        # A block keeps its connection and gives it out again, so each session comes from a copy.
+        connection: SnowflakeConnection = self._block.model_copy().get_connection(autocommit=True, **limits)
         return connection
 
     def _load(self, connection: SnowflakeConnection, staged: Staged) -> Loaded:

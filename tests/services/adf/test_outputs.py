@@ -72,7 +72,7 @@ def scope(count, length, definition=DEFINITION):
         row("Copy", "Copy", {"rowsCopied": 7}),
     ]
     found = output_of(definition, rows, dict)
-    return Scope({"activities": found.activities, "output": found.value})
+    return Scope({"activities": found.activities, "task": {"output": found.value}})
 
 
 @pytest.mark.parametrize("definition", [DEFINITION, {}])
@@ -85,7 +85,7 @@ def scope(count, length, definition=DEFINITION):
         "activities.List | default(none) | pick('value')",
         "activities.Keep.value",
         "[activities] | selectattr('Hold', 'defined') | map(attribute='Hold.value') | list",
-        "output.n",
+        "task.output.n",
     ],
 )
 def test_a_lookup_that_was_cut_stops_whatever_reads_it_or_what_was_computed_from_it(read, definition):
