@@ -72,7 +72,12 @@ def test_the_manuals_python_runs(code, server, tmp_path, monkeypatch):
     with Factory() as factory, Workspace() as workspace:
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", factory.env["REQUESTS_CA_BUNDLE"])
         factory.pipelines["copy_table"] = {"table": "String", "slotwise_key": "String"}
-        workspace.definitions[1] = {"name": "nightly-model", "max_concurrent_runs": 10}
+        declared = [{"name": name, "default": ""} for name in ("day", "region")]
+        workspace.definitions[1] = {
+            "name": "nightly-model",
+            "max_concurrent_runs": 10,
+            "parameters": declared,
+        }
         factory.save_block("prod")
         workspace.save_block("prod")
 
