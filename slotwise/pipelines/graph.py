@@ -62,7 +62,8 @@ class Graph(TaskGraph):
             "for_each": options.pop("items", None),
             "alerts": [task["alerts"]] if "alerts" in task else [],
         }
-        options.pop("item", None)
+        if work in (call_function, wait_until, run_pipeline):
+            options.pop("item", None)
         kind = _kind(work, options)
         self.task(name, kind, **task, policy=policy, options=options)
 

@@ -28,6 +28,10 @@ class Absent:
     why: str
 
 
+class Withheld(Absent):
+    """Stands for a value that does exist, but that its service has cut or hidden. No default takes its place."""
+
+
 def is_null(value: object) -> bool:
     """None, or the NaN that stands for it in a column of numbers."""
     if isinstance(value, Decimal):
@@ -118,7 +122,7 @@ def _tagged(value: Any) -> Any:
         case UUID():
             return _tag("uuid", str(value))
         case Absent():
-            return _tag("absent", value.why)
+            return _tag("withheld" if isinstance(value, Withheld) else "absent", value.why)
         case PurePath():
             return str(value)
         case set() | frozenset():
@@ -285,4 +289,5 @@ _READERS: dict[str, Callable[..., Any]] = {
     "bytes": bytes.fromhex,
     "uuid": UUID,
     "absent": Absent,
+    "withheld": Withheld,
 }

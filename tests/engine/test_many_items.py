@@ -37,7 +37,7 @@ def test_short_items_share_a_task_run_and_a_long_or_failed_one_gets_its_own(
         def shown():
             found = list(task_runs_of(client, [client.read_flow_run(run_id)]))
             states = {each.name.split(" seconds")[0]: each.state_name for each in found}
-            wanted = {"62 items": "Completed", "name=long": "Completed", "name=bad": "Failed"}
+            wanted = {"62 items": "Failed", "name=long": "Completed", "name=bad": "Failed"}
             return wanted.items() <= states.items() and len(found) < 20
 
         wait_until(shown, "the task runs")

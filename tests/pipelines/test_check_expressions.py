@@ -65,7 +65,7 @@ def test_one_mistake_gives_one_message(check, task, said):
 @pytest.mark.parametrize(
     ("top", "said"),
     [
-        ("schedule: '@daily'\ncatchup: true", "needs a schedule with a start"),
+        ("catchup: true", "catchup needs a schedule"),
         ("schedule: {cron: '@daily', start: 2026-02-01, end: 2026-01-01}", "before its start"),
         ("parameters: {n: {type: int, default: x}}", "not of the type integer"),
         ("parameters: {n: {choices: [a], default: b}}", "not one of its choices"),

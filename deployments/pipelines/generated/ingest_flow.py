@@ -7,7 +7,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from slotwise import TaskGraph, cancel_remote_runs
+from slotwise import ForDate, TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
 
 PLAN = {
@@ -49,6 +49,7 @@ GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 def pipeline(
     *,
     mode: Annotated[str, Field(description="incremental or full")] = "incremental",
+    for_date: ForDate = None,
     notify: Notify = None,
 ):
     return GRAPH.run({"mode": mode})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prefect import flow
 
-from slotwise import TaskGraph, cancel_remote_runs
+from slotwise import ForDate, TaskGraph, cancel_remote_runs
 from slotwise.notify import Notify, notify_failure
 
 PLAN = {
@@ -57,6 +57,7 @@ GRAPH = TaskGraph(PLAN, Path(__file__).parent / "..")
 )
 def pipeline(
     *,
+    for_date: ForDate = None,
     notify: Notify = None,
 ):
     return GRAPH.run({})

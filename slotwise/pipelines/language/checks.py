@@ -123,9 +123,9 @@ def joins(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
 
 
 def catchup(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
-    if _is_on(at(document.root, "catchup")) and is_null(at(document.root, "schedule", "start")):
+    if _is_on(at(document.root, "catchup")) and is_null(at(document.root, "schedule")):
         remedy = 'Write `schedule: {cron: "0 2 * * *", start: 2026-01-01}`.'
-        yield document.problem(["catchup"], "catchup needs a schedule with a start", remedy)
+        yield document.problem(["catchup"], "catchup needs a schedule", remedy)
 
 
 def _is_on(value: object) -> bool:

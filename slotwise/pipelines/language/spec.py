@@ -124,7 +124,7 @@ class Pipeline(Model):
     )
     tags: v.Words = Field(default=[], description="Tags for its deployment and its runs.")
     catchup: bool | None = Field(
-        default=None, description="true runs every tick since the schedule's start; false only the latest."
+        default=None, description="true runs every tick that was missed; false only the latest."
     )
     max_active_runs: Annotated[int, Field(ge=1, le=1000)] | None = Field(
         default=None, description="The most runs at once."

@@ -71,10 +71,8 @@ def catch_up(ticks: Ticks, settings: Settings, ending: UUID | None = None) -> da
     client, pipeline, timetable, now = ticks.client, ticks.pipeline, settings.timetable, datetime.now(UTC)
     if not (found := ticks.deployment):
         return now
-    first, deployment = (
-        max(filter(None, [timetable.span(str(timetable.start))[0], caught_up_to(ticks)])),
-        found.id,
-    )
+    start = timetable.span(timetable.start)[0] if timetable.start else None
+    first, deployment = max(filter(None, [start, caught_up_to(ticks)]), default=now), found.id
     unfinished = {
         "deployment_id": {"any_": [deployment]},
         "state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}},

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.values.codec import Absent, as_text, is_null
+from slotwise.values.codec import Absent, Withheld, as_text, is_null
 from slotwise.values.expressions.limits import MOST_DIGITS, STEP, budget, paid_for, too_many_digits
 from slotwise.values.nulls import null_error
 
@@ -109,11 +109,16 @@ def sequence(value: Any) -> Sequence[Any]:
 
 def entries(value: Any) -> list[Any]:
     found = sequence(value)
-    return list(map(present, found) if Absent in map(type, found) else found)
+    return list(map(present, found) if {Absent, Withheld} & set(map(type, found)) else found)
 
 
 def field(value: Any, name: Any) -> Any:
     """A mapping's field, a list's entry or a part of a date, or else an `Absent` that says why there is none."""
+    found = _field(value, name)
+    return present(found) if isinstance(found, Withheld) else found
+
+
+def _field(value: Any, name: Any) -> Any:
     if isinstance(not_null(name), list | tuple | Mapping):
         raise SlotwiseError(f"{described(name)} cannot name a field.")
     if isinstance(present(value), Mapping):
