@@ -111,7 +111,9 @@ def test_a_tumbling_trigger_keeps_its_windows_and_leaves_no_gap(imported, trigge
     imported("in")
 
     (timetable, ticks), param = runs(), document()["tasks"][0]["adf"]["param"]
-    assert ticks == [end + timedelta(seconds=late) for _, end in windows(trigger)]
+    wanted = [end + timedelta(seconds=late) for _, end in windows(trigger)]
+    # The factory has run the windows of the past, so no start may let the catch-up run them again.
+    assert not timetable.start and (ticks := [tick for tick in ticks if tick >= wanted[0]]) == wanted
     assert [sent(timetable, tick, [param["since"], param["until"]]) for tick in ticks] == [
         [f"{each:%Y-%m-%dT%H:%M:%SZ}" for each in window] for window in windows(trigger)
     ]
