@@ -14,7 +14,6 @@ from slotwise.engine.actions import (
     Action,
     AwaitPast,
     Close,
-    Follow,
     ListItems,
     Observer,
     Open,
@@ -22,6 +21,7 @@ from slotwise.engine.actions import (
     Outcome,
 )
 from slotwise.engine.dispatcher import Dispatcher
+from slotwise.engine.left_running import LeftRunning
 from slotwise.engine.results import Run, pipeline_failure, units_failure
 from slotwise.engine.retry import explained
 from slotwise.engine.routines import Event, Routine, Routines
@@ -46,8 +46,7 @@ class Scheduler:
     def __init__(self, call: Call, path: str, history: History, stop: Stop, observer: Observer) -> None:
         self._history, self._observer, self._routines = history, observer, Routines()
         self._dispatcher = Dispatcher(self._routines, history, observer, self._call)
-        # The paths under which earlier attempts left runs going. The Event is that of following them to their end.
-        self._left_running: dict[str, Event | None] = dict.fromkeys(sorted(history.left_running()))
+        self._left = LeftRunning(self._routines, history.left_running())
         self._opening: set[Action] = set()
         self.root = PipelineRun(call, path, stop, history.round)
         self.is_done = False
@@ -61,7 +60,7 @@ class Scheduler:
             self._opening.update(each for each in asked if isinstance(each, ListItems | Open))
             found += asked
             # What runs already must get its slots of `max_active_tasks` back before new work takes them.
-            self._dispatcher.fill_slots(only_own_slots=bool(self._left_running and self._opening))
+            self._dispatcher.fill_slots(only_own_slots=bool(self._left and self._opening))
             if not self._routines.can_advance:
                 return found
 
@@ -76,7 +75,7 @@ class Scheduler:
 
     def _run(self) -> Routine[None]:
         yield from self._pipeline(self.root)
-        yield from self._follow([path for path in self._left_running if not path], self.root.stop)
+        yield from self._follow("", self.root)
         self.is_done = True
 
     def _pipeline(self, pipeline: PipelineRun) -> Routine[None]:
@@ -88,16 +87,15 @@ class Scheduler:
             self._history.report(task.name, end if end and end.passed else End(WAITING))
         self._observer.pipeline_began(pipeline)
         # A task that has been renamed, or set to run anew, must not run beside its old copy.
-        current = self._under(*(task.path for task in tasks))
-        yield from self._follow(
-            [path for path in self._under(pipeline.path) if path not in current], pipeline.stop
+        current = self._left.under(*(task.path for task in tasks))
+        yield from self._left.follow(
+            [path for path in self._left.under(pipeline.path) if path not in current], pipeline
         )
         for task in tasks:
             self._routines.start(self._task(task))
         for task in tasks:
             yield task.ended
-        # A task that was skipped this time may have left runs in an earlier attempt.
-        yield from self._follow(self._under(pipeline.path), pipeline.stop)
+        yield from self._follow(pipeline.path, pipeline)
         self._observer.pipeline_ended(pipeline)
 
     def _task(self, task: TaskRun) -> Routine[None]:
@@ -105,21 +103,13 @@ class Scheduler:
             yield need.ended
         began, is_new_end = self._routines.now, False
         try:
-            if not (end := self._held_back(task) or (yield from self._keep_or_run(task))):
+            if not (end := (yield from self._keep_or_run(task))):
                 end, is_new_end = End(SUCCEEDED, True), True
         except Undecided:
             end, is_new_end, task.is_undecided = End(SUCCEEDED, True), True, True
+            keeping.check_changes(task, self._history)
         except Exception as error:
-            is_stopped, text = (
-                task.pipeline.stop.is_set(),
-                task.pipeline.call.explain(task.spec, explained(error)),
-            )
-            end = End(
-                CANCELLED if is_stopped else FAILED, task.spec.allow_failure and not is_stopped, error=text
-            )
-            # A task that was refused for a change has done nothing, and must be refused again.
-            is_new_end = not task.changed or self._history.request.keep_changed
-            end = end if is_new_end else replace(end, passed=False)
+            end, is_new_end = self._failure(task, error)
         if is_new_end:
             end = replace(end, seconds=self._routines.now - began)
             self._set_round(task, began=task.round.began or self._history.tick(), worked=self._history.tick())
@@ -127,9 +117,23 @@ class Scheduler:
         task.end, task.worked = end, task.round.worked
         if end.state == SKIPPED:
             task.worked = max([task.worked, *(need.worked for need in task.needs)])
+        # A task that has not run this time may have left runs in an earlier attempt.
+        self._follow(task.path, task.pipeline)
         self._history.report(task.name, end)
         self._observer.task_ended(task)
         self._routines.set(task.ended)
+
+    def _failure(self, task: TaskRun, error: Exception) -> tuple[End, bool]:
+        """The end of a task that has raised, and whether that is a new end."""
+        is_stopped, last = task.pipeline.stop.is_set(), task.round.end
+        if is_stopped and last and last.passed:
+            # It was only being looked into, and has begun no new work.
+            return last, False
+        # A task that was refused for a change has done nothing, and must be refused again.
+        is_refused = bool(task.changed) and not self._history.request.keep_changed
+        passed = task.spec.allow_failure and not (is_stopped or is_refused)
+        text = task.pipeline.call.explain(task.spec, explained(error))
+        return End(CANCELLED if is_stopped else FAILED, passed, error=text), not is_refused
 
     def _held_back(self, task: TaskRun) -> End | None:
         """The end of a task that is not to run."""
@@ -156,27 +160,27 @@ class Scheduler:
     def _keep_or_run(self, task: TaskRun) -> Routine[End | None]:
         """Returns the end that the task keeps, or None where it has succeeded now. Raises where it has failed."""
         history, is_chosen = self._history, keeping.is_chosen(task, self._history)
-        task.reason = keeping.why_out_of_date(task, history)
-        if task.reason:
-            yield from self._begin_anew(task)
-        last = task.round.end
         try:
+            if end := self._held_back(task):
+                return end
+            yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
             if task.spec.kind:
                 scope = scope_of(task.pipeline, [task.spec.options, task.spec.for_each], history, task)
                 task.work = yield ListItems(task, scope)
         except Exception:
-            if not last or (is_chosen and (task.had_succeeded or not last.passed)):
+            # Where its `when` has raised, this has not been asked yet.
+            yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
+            if not (last := task.round.end) or (is_chosen and (task.had_succeeded or not last.passed)):
                 raise
             # Its end stands all the same. The unit has no output, so a task that reads one gets an error.
             task.units = [Unit(task, 0, "", Item({}, ""))]
             return last
-        task.units = keeping.list_units(task, history)
-        if is_chosen and not keeping.is_allowed_failure(task):
+        last, task.units = task.round.end, keeping.list_units(task, history)
+        if not (keeping.is_allowed_failure(task, history) or task.round.is_rejected):
             keeping.check_changes(task, history)
         if not (last and keeping.stands(task, history)):
             if task.round.is_rejected:
-                task.reason = "its output was not as expected"
-                yield from self._begin_anew(task)
+                yield from self._begin_anew(task, "its output was not as expected")
                 task.units = keeping.list_units(task, history)
             yield from self._work(task)
             if task.has_worked or not task.had_succeeded:
@@ -207,7 +211,7 @@ class Scheduler:
             if task.has_items or not task.units or not (unit := task.units[0]).take_retry():
                 raise wrong
             self._dispatcher.announce_retry(unit, wrong.message)
-            yield from self._begin_anew(task)
+            yield from self._begin_anew(task, "its output was not as expected")
             self._set_round(task, began=self._history.tick())
             task.units = [
                 Unit(task, 0, unit.key, unit.item, failures=unit.failures, run=Run(FAILED, error=str(wrong)))
@@ -218,19 +222,21 @@ class Scheduler:
         opened: Opened = yield Open(task)
         if task.work.calls and task.has_items:
             places = {self._path_of(unit).rpartition("/")[2]: unit.position for unit in task.units}
-            left = {path.removeprefix(f"{task.path}/").partition("/")[0] for path in self._under(task.path)}
+            left = {
+                path.removeprefix(f"{task.path}/").partition("/")[0] for path in self._left.under(task.path)
+            }
             opened = Opened(
                 opened.order, (), {places[key] for key in left & places.keys()}, sorted(left - {*places})
             )
         elif not task.work.calls:
-            self._left_running.pop(task.path, None)
+            self._left.hand_over(task.path)
         for unit in task.units:
             if unit.past != Past.KEPT and unit.position in opened.running:
                 unit.past = Past.RUNNING
             elif unit.position in opened.succeeded:
                 unit.past = Past.KEPT
-            if unit.past == Past.KEPT or task.work.calls:
-                self._record_if_known(unit)
+            if task.work.calls or (unit.record and unit.record.state in (SUCCEEDED, RUNNING)):
+                keeping.record_unit(unit, self._history)
         task.removed = [
             Unit(task, at, label, Item({}, label), Past.REMOVED)
             for at, label in enumerate(opened.removed, len(task.units))
@@ -243,15 +249,11 @@ class Scheduler:
             unit.run, unit.result, unit.stored = outcome
             keeping.record_unit(unit, self._history)
 
-    def _record_if_known(self, unit: Unit) -> None:
-        if unit.record or unit.task.work.calls:
-            keeping.record_unit(unit, self._history)
-
     def _call(self, unit: Unit) -> Routine[Outcome]:
         """One attempt at a unit whose work is another pipeline."""
         task, began, stop = unit.task, self._routines.now, Stop(unit.task.stop)
         if unit.past == Past.REMOVED:
-            yield from self._follow(self._under(self._path_of(unit)), stop)
+            yield from self._follow(self._path_of(unit), task.pipeline, stop)
             return Outcome(Run(SUCCEEDED))
         if limit := task.spec.policy.try_timeout:
             self._routines.after(limit, partial(stop.set, f"The attempt timed out after {duration(limit)}"))
@@ -261,6 +263,8 @@ class Scheduler:
         yield from self._pipeline(called)
         tasks = called.tasks.values()
         if not called.has_passed:
+            if unit.past == Past.KEPT and task.stop.is_set() and not any(each.has_begun for each in tasks):
+                return Outcome(Run(NOT_STARTED))
             ends = {each.spec.name: each.end for each in tasks}
             error = pipeline_failure(called.plan.name, ends, "" if task.stop.is_set() else stop.reason)
             return Outcome(Run(CANCELLED if task.stop.is_set() else FAILED, error=error))
@@ -277,8 +281,12 @@ class Scheduler:
             task.is_undecided = True
         return Outcome(Run(SUCCEEDED, duration=seconds), result)
 
-    def _begin_anew(self, task: TaskRun) -> Routine[None]:
-        yield from self._follow(self._under(task.path), task.pipeline.stop)
+    def _begin_anew(self, task: TaskRun, reason: str) -> Routine[None]:
+        """If there is a reason, nothing that the task has done so far counts any more."""
+        if not reason:
+            return
+        task.reason = reason
+        yield from self._follow(task.path, task.pipeline)
         task.round = Round(task.round.number + 1, worked=task.round.worked)
         task.had_succeeded = False
         self._history.set_round(task.name, task.round)
@@ -294,16 +302,17 @@ class Scheduler:
             self._history.report(each.name, End(RUNNING))
             self._observer.task_began(each)
         # What depends on the task, such as a clean-up that an earlier attempt began, must not run beside it.
-        for each in callers if self._left_running else []:
-            later = each.pipeline.plan.with_dependents([each.spec.name]) - {each.spec.name}
-            paths = self._under(*(each.pipeline.tasks[name].path for name in later))
-            yield from self._follow(paths, each.pipeline.stop)
+        for each in callers:
+            if self._left.under(each.pipeline.path):
+                later = each.pipeline.plan.with_dependents([each.spec.name]) - {each.spec.name}
+                paths = self._left.under(*(each.pipeline.tasks[name].path for name in later))
+                yield from self._left.follow(paths, each.pipeline)
 
     def _accept(self, task: TaskRun, end: End) -> None:
         """Record the task's end, as of its definition and its items now."""
         for unit in task.units if task.changed or task.ran_before_an_edit else []:
-            if unit.past == Past.KEPT:
-                self._record_if_known(unit)
+            if unit.past == Past.KEPT and unit.record:
+                keeping.record_unit(unit, self._history)
         items = keeping.items_digest(task.work) if task.units or end.state == SUCCEEDED else None
         self._set_round(task, end=end, definition=task.spec.definition, items=items)
 
@@ -311,24 +320,8 @@ class Scheduler:
         task.round = replace(task.round, **changes)  # type: ignore[arg-type]
         self._history.set_round(task.name, task.round)
 
-    def _follow(self, paths: list[str], stop: Stop) -> Routine[None]:
-        def follow(path: str, over: Event) -> Routine[None]:
-            yield Follow(path, stop)
-            del self._left_running[path]
-            self._routines.set(over)
-
-        events = []
-        for path in paths:
-            if not (event := self._left_running[path]):
-                event = self._left_running[path] = Event()
-                self._routines.start(follow(path, event))
-            events.append(event)
-        yield from events
-
-    def _under(self, *paths: str) -> list[str]:
-        """Those of the paths with runs left going that are one of these, or lie under one."""
-        starts = tuple(f"{path}/" for path in paths)
-        return [each for each in self._left_running if f"{each}/".startswith(starts)]
+    def _follow(self, path: str, pipeline: PipelineRun, stop: Stop | None = None) -> list[Event]:
+        return self._left.follow(self._left.under(path), pipeline, stop)
 
     @staticmethod
     def _path_of(unit: Unit) -> str:

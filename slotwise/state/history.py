@@ -4,6 +4,7 @@ A task's *path* is `PIPELINE/TASK`, with `#ROUND` after it once it has been run 
 calls lie under that path, and under their item's key where it has items.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -29,8 +30,8 @@ class History:
         self._version2 = version2.Tasks(contents)
         # For each task that someone has asked to run again, when they last did.
         self.asked_again: dict[str, int] = {}
-        # Those of them whose dependents were not asked for.
-        self.asked_alone: set[str] = set()
+        # The same, for the requests that included the task's dependents.
+        self.asked_with_dependents: dict[str, int] = {}
         self.request = Resume()
         self._clock = max((max(each.began or 0, each.worked) for each in self._rounds.values()), default=0)
         for request in contents.resumes:
@@ -49,9 +50,7 @@ class History:
     def take(self, request: Resume) -> None:
         self.request, self._clock = request, max(self._clock, request.at)
         self.asked_again |= dict.fromkeys(request.again, request.at)
-        self.asked_alone = self.asked_alone.difference(request.again).union(
-            request.again if request.only else ()
-        )
+        self.asked_with_dependents |= dict.fromkeys(() if request.only else request.again, request.at)
 
     def round(self, task: str) -> Round:
         """`task` is a path without its own round."""
@@ -79,10 +78,10 @@ class History:
     def load(self, stored: Record) -> dict[str, Any]:
         return self._version2.result(stored, self._load)
 
-    def left_running(self) -> set[str]:
-        """The paths of the tasks with unfinished attempts. Version 1 of the ledger named no task, and gives ""."""
+    def left_running(self) -> Counter[str]:
+        """The unfinished attempts under each task's path. Version 1 of the ledger named no task, and gives ""."""
         fan_outs = list(self.contents.fan_outs.values())
-        return {each.task or "" for each, _ in self.contents.unfinished(fan_outs[::-1])}
+        return Counter(each.task or "" for each, _ in self.contents.unfinished(fan_outs[::-1]))
 
 
 class NoHistory(History):
