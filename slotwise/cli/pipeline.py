@@ -94,6 +94,7 @@ def run(
     rerun: bool = False,
     keep_changed: bool = False,
     run_anyway: bool = False,
+    plan: bool = False,
     platform: PlatformFile = None,
     format: Shown = "table",
 ) -> None:
@@ -119,6 +120,8 @@ def run(
         When continuing a run, keep what has succeeded though it has since been edited.
     run_anyway
         Start even though another run has the same work going.
+    plan
+        Start nothing; show the predicted time, the critical path and the limit that binds.
     """
     if start and only:
         raise UsageError("--from and --only do not go together.")
@@ -127,9 +130,21 @@ def run(
         raise UsageError("--rerun goes with --date, and not with --resume, --from or --only.")
     if keep_changed and not (resume or again):
         raise UsageError("--keep-changed goes with --resume.")
+    if plan and (resume or again):
+        raise UsageError(
+            "--plan is for a new run.", "To see what a resume would do: slotwise resume RUN --plan"
+        )
     source, given = _one_pipeline(path, platform, param)
 
     from slotwise.cli.server import prefect_server
+
+    if plan:
+        from slotwise.cli.forecast import print_forecast
+
+        with prefect_server():
+            print_forecast(source, given, format)
+        return
+
     from slotwise.engine.results import RunsFailed
     from slotwise.pipelines.build import run as running
     from slotwise.pipelines.build.plan import timetable

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields, replace
+from datetime import datetime
 
 from prefect.client.orchestration import get_client
 from rich.console import Console, Group
@@ -53,7 +54,8 @@ def watch_until_the_end(overview: Overview) -> Overview:
             summary = printable(_summary(overview, rows))
             if console.is_terminal:
                 live.update(Group(Text(summary), _slots(running[: max(console.height - 4, 1)])), refresh=True)
-            elif said != (said := summary):
+            elif summary != said:
+                said = summary
                 print(summary, file=sys.stderr)
             time.sleep(WATCH_SECONDS if overview.is_live else WATCH_SECONDS_AFTER_A_KILL)
             overview = overview.refreshed()
@@ -69,11 +71,16 @@ def _slots(running: Sequence[StatusRow]) -> Table:
 
 def _summary(overview: Overview, rows: Sequence[StatusRow]) -> str:
     with_items = {row.task for row in rows if row.item is not None}
-    states = Counter(row.state for row in rows if row.item is not None or row.task not in with_items)
+    # The items of a task with steps are counted by those steps.
+    with_steps = {task.rpartition("/")[0] for task in with_items}
+    counted = (row for row in rows if row.task not in (with_items if row.item is None else with_steps))
+    states = Counter(row.state for row in counted)
     counts = ", ".join(f"{number:,} {state}" for state, number in states.items())
     run, killed = overview.flow_run, " (its process is gone)" if overview.was_killed else ""
     where = f" in {name}" if (name := Environment.of(run).name) not in ("", DEFAULT) else ""
-    return f"{run.name} ({run.id}){where}: {overview.state}{killed}. {counts}".strip()
+    end = overview.is_live and overview.contents.expected_end
+    expected = f". Expected to end at {datetime.fromisoformat(end).astimezone():%H:%M:%S %Z}" if end else ""
+    return f"{run.name} ({run.id}){where}: {overview.state}{killed}. {counts}{expected}".strip()
 
 
 def _prefect_task_runs(overview: Overview) -> Iterator[StatusRow]:

@@ -1,7 +1,7 @@
 """Telling tasks in threads to stop. Prefect's signals, timeouts and Cancel reach only the main thread."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from weakref import WeakSet
@@ -27,6 +27,7 @@ class Stop:
         self._event = threading.Event()
         self._lock = threading.Lock()
         self._inner: WeakSet[Stop] = WeakSet()
+        self._callbacks: list[Callable[[], None]] = []
         if outer:
             with outer._lock:
                 outer._inner.add(self)
@@ -38,9 +39,16 @@ class Stop:
             if not self._event.is_set():
                 self.reason, self.cause = reason, cause
             self._event.set()
-            inner = list(self._inner)
+            inner, callbacks, self._callbacks = list(self._inner), self._callbacks, []
+        for callback in callbacks:
+            callback()
         for stop in inner:
             stop.set(reason, cause)
+
+    def when_set(self, callback: Callable[[], None]) -> None:
+        """It is called by the thread that sets the stop, and not at all if that has happened already."""
+        with self._lock:
+            self._callbacks.append(callback)
 
     def is_set(self) -> bool:
         return self._event.is_set()

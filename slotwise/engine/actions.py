@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from slotwise.common.stop import Stop
@@ -113,3 +114,18 @@ class Observer:
     def task_ended(self, task: TaskRun) -> None: ...
 
     def pipeline_ended(self, pipeline: PipelineRun) -> None: ...
+
+    def tick(self) -> None:
+        """It is called a few times a second."""
+
+
+def all_of(observers: Sequence[Observer]) -> Observer:
+    """One observer that tells each of these."""
+
+    def tell(event: str, *arguments: object) -> None:
+        for observer in observers:
+            getattr(observer, event)(*arguments)
+
+    found = Observer()
+    vars(found).update({event: partial(tell, event) for event in vars(Observer) if not event.startswith("_")})
+    return found

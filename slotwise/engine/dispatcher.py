@@ -1,5 +1,7 @@
 """Giving slots to the units of all tasks of a run, and retrying those that fail. It is part of the scheduler."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +14,7 @@ from slotwise.engine.plan import RETRY_SECONDS
 from slotwise.engine.results import Run
 from slotwise.engine.retry import explained, retry_line
 from slotwise.engine.routines import Event, Routine, Routines
-from slotwise.engine.slots import Queue, Slots
+from slotwise.engine.slots import Queue, Ready, Slots
 from slotwise.engine.units import Past, TaskRun, Unit
 from slotwise.state.history import History
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, UNKNOWN
@@ -24,6 +26,8 @@ _UNDER_WAY = (Past.RUNNING, Past.REMOVED)
 class _Units:
     queue: Queue[Unit]
     unfinished: int
+    # The seconds that each unit is expected to take, by its position.
+    seconds: list[float]
     finished: Event = field(default_factory=Event)
 
 
@@ -39,6 +43,10 @@ class Dispatcher:
     ) -> None:
         self._routines, self._history, self._observer, self._call = routines, history, observer, call
         self._tasks: dict[TaskRun, _Units] = {}
+        self._ready: Ready[Unit] = Ready()
+        self._in_slots: set[Unit] = set()
+        # The tasks whose queues must be looked at again. Any thread that sets a stop adds to it.
+        self._changed: deque[TaskRun] = deque()
 
     def run(self, task: TaskRun, order: Order, is_delayed: bool) -> Routine[None]:
         """Take each unit that is not kept to its end. `is_delayed` says that they first wait as for a retry."""
@@ -49,34 +57,64 @@ class Dispatcher:
         self._observer.units_queued(task, order, units)
         if not units:
             return
-        limits = [Slots(order.slots), *(task.pipeline.limits if task.work.takes_a_slot else [])]
-        queue = Queue([] if is_delayed else units, limits, task.spec.policy.sequential)
-        self._tasks[task] = _Units(queue, len(units))
+        own, is_sequential = Slots(order.slots), task.spec.policy.sequential
+        queue = Queue([] if is_delayed else units, own, task.shared_limits, is_sequential)
+        self._tasks[task] = _Units(queue, len(units), _expected_seconds(task, order))
+        task.stop.when_set(partial(self._changed.append, task))
+        self._changed.append(task)
         for unit in units if is_delayed else []:
             self._delay(unit)
         yield self._tasks[task].finished
         del self._tasks[task]
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether `fill_slots` may have more to do."""
+        return bool(self._changed)
+
     def fill_slots(self, only_own_slots: bool) -> None:
         """Start a unit wherever there is room. With `only_own_slots`, a new one takes no slot that tasks share."""
-        for task, units in self._tasks.items():
-            if task.stop.is_set():
-                self._give_up(units.queue)
-            while (unit := units.queue.next) and unit.past in _UNDER_WAY:
-                self._routines.start(self._attempt(units.queue.take()))
-        for units in self._tasks.values():
-            while units.queue.next and not (only_own_slots and units.queue.limits[1:]):
-                self._routines.start(self._attempt(units.queue.take()))
+        while self._changed:
+            if units := self._tasks.get(task := self._changed.popleft()):
+                if task.stop.is_set():
+                    self._give_up(units.queue)
+                self._ready.add(units.queue, self._priority)
+        while queue := self._ready.pop(math.inf if only_own_slots else 0):
+            if queue.next:
+                self._start(queue)
+                self._ready.add(queue, self._priority)
+
+    def free_the_slot(self, unit: Unit) -> None:
+        if unit in self._in_slots:
+            self._in_slots.remove(unit)
+            self._tasks[unit.task].queue.free_a_slot()
+            self._changed.append(unit.task)
+
+    def let_the_next_item_in(self, step: TaskRun) -> None:
+        """An item holds its task's slot only until its first step is under way. That keeps the next few ready."""
+        if (item := step.pipeline.item) and not item.task.spec.policy.sequential:
+            self.free_the_slot(item)
 
     def announce_retry(self, unit: Unit, error: str | None) -> None:
         self._observer.retrying(unit, retry_line(unit.failures, unit.task.spec.policy, error))
+
+    def _priority(self, unit: Unit) -> float:
+        """What runs already comes first, and then the unit with the longest path to the end of the run."""
+        if unit.past in _UNDER_WAY:
+            return math.inf
+        return self._tasks[unit.task].seconds[unit.position] + unit.task.seconds_after
+
+    def _start(self, queue: Queue[Unit]) -> None:
+        self._in_slots.add(unit := queue.take())
+        self.let_the_next_item_in(unit.task)
+        self._routines.start(self._attempt(unit))
 
     def _give_up(self, queue: Queue[Unit]) -> None:
         """After a stop, a unit that has a run going needs no slot to have it cancelled."""
         queue.end_all_delays()
         while queue.waiting:
             if queue.waiting[0].past in _UNDER_WAY and not queue.waiting[0].failures:
-                self._routines.start(self._attempt(queue.take()))
+                self._start(queue)
                 continue
             unit = queue.waiting.popleft()
             if unit.failures:
@@ -90,6 +128,7 @@ class Dispatcher:
         try:
             if task.spec.policy.limit and unit.past != Past.KEPT:
                 lease = yield TakeLease(unit)
+            began = self._routines.now
             self._observer.unit_began(unit)
             for each in task.with_callers() if unit.past != Past.KEPT else []:
                 each.has_worked = True
@@ -99,6 +138,8 @@ class Dispatcher:
                 # After a kill, this says which inputs the run was started with.
                 record_unit(unit, self._history, Run(RUNNING))
                 outcome = yield Try(unit)
+            if outcome.run.succeeded and unit.past == Past.NEW:
+                unit.seconds = self._routines.now - began
         except Exception as error:
             outcome = Outcome(
                 Run(FAILED if isinstance(error, SlotwiseError) else UNKNOWN, error=explained(error))
@@ -106,7 +147,7 @@ class Dispatcher:
         unit.run, unit.result, unit.stored = outcome
         if lease:
             yield ReturnLease(unit, lease)
-        self._tasks[task].queue.free_a_slot()
+        self.free_the_slot(unit)
         is_retried = outcome.run.state == FAILED and unit.past != Past.REMOVED and unit.take_retry()
         if is_retried:
             self.announce_retry(unit, outcome.run.error)
@@ -120,13 +161,24 @@ class Dispatcher:
 
     def _delay(self, unit: Unit) -> None:
         queue = self._tasks[unit.task].queue
+
+        def end_delay() -> None:
+            queue.end_delay(unit)
+            self._changed.append(unit.task)
+
         queue.delay(unit)
-        self._routines.after(
-            unit.task.spec.policy.retry_delay or RETRY_SECONDS, partial(queue.end_delay, unit)
-        )
+        self._changed.append(unit.task)
+        self._routines.after(unit.task.spec.policy.retry_delay or RETRY_SECONDS, end_delay)
 
     def _finish(self, unit: Unit) -> None:
         units = self._tasks[unit.task]
         units.unfinished -= 1
         if not units.unfinished:
             self._routines.set(units.finished)
+
+
+def _expected_seconds(task: TaskRun, order: Order) -> list[float]:
+    """Without a duration of its own, a unit counts as long as its whole task. Its task then keeps its own order."""
+    if order.unit or all(size is None for size in order.sizes):
+        return [task.pipeline.call.seconds.get(task.spec.name, 0.0)] * len(order.sizes)
+    return order.estimates

@@ -15,16 +15,17 @@ from slotwise.compat.signals import ignore_signals
 from slotwise.engine import actions as a
 from slotwise.engine.fan_out import FanOutRun
 from slotwise.engine.managed import ManagedRun
-from slotwise.engine.parameters import duration_keys, order_of
 from slotwise.engine.results import Run
 from slotwise.engine.retry import retry_line
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.superseded import follow_to_the_end
-from slotwise.engine.units import Call, Past, PipelineRun, TaskRun, Unit
+from slotwise.engine.targets import close_shared_targets
+from slotwise.engine.timings import Durations, order_of_calls, taken
+from slotwise.engine.units import Call, PipelineRun, TaskRun, Unit
 from slotwise.engine.views import Views
 from slotwise.server.cancellation import stopping_on_cancel
 from slotwise.server.limit import SharedLimit
-from slotwise.state.durations import MOST_REMEMBERED, ItemKey, in_environment, remember
+from slotwise.state.durations import remember
 from slotwise.state.history import History
 
 # A stop is noticed within this time, and so is Prefect's timeout of a flow, which reaches only running Python code.
@@ -42,17 +43,18 @@ class Executor:
         self._run, self._history, self._views, self._open_task = run, history, views, open_task
         self._fan_outs: dict[TaskRun, FanOutRun] = {}
         self._limits: dict[str, SharedLimit] = {}
-        self._durations: dict[str, list[tuple[ItemKey, float]]] = {}
+        self._durations: dict[str, Durations] = {}
         self._replies: SimpleQueue[tuple[a.Action, Any]] = SimpleQueue()
         self._lock = threading.Lock()
         self._bug: BaseException | None = None
 
-    def execute(self, call: Call, path: str, stop: Stop) -> PipelineRun:
+    def execute(self, call: Call, path: str, stop: Stop, *others: a.Observer) -> PipelineRun:
         """Run the plan to its end. On a signal or an error, it returns only once what was running is cancelled."""
-        scheduler, over = Scheduler(call, path, self._history, stop, self._views), threading.Event()
+        observer = a.all_of([self._views, *others])
+        scheduler, over = Scheduler(call, path, self._history, stop, observer), threading.Event()
         # The scheduler has a thread of its own, so that no signal can interrupt it halfway through a change.
         thread = threading.Thread(
-            target=copy_context().run, args=[self._schedule, scheduler, over], name="scheduler"
+            target=copy_context().run, args=[self._schedule, scheduler, observer, over], name="scheduler"
         )
         with (
             ExitStack() as clean_up,
@@ -85,7 +87,7 @@ class Executor:
             )
             self._wait(over)
 
-    def _schedule(self, scheduler: Scheduler, over: threading.Event) -> None:
+    def _schedule(self, scheduler: Scheduler, observer: a.Observer, over: threading.Event) -> None:
         threads, ticked_at = ThreadPoolExecutor(MOST_THREADS, "slot"), 0.0
         try:
             while True:
@@ -95,7 +97,7 @@ class Executor:
                     break
                 if now > ticked_at + TICK_SECONDS:
                     ticked_at = now
-                    self._views.tick()
+                    observer.tick()
                     for each in list(self._fan_outs.values()):
                         each.loop.cancel_stalled()
                 with suppress(Empty):
@@ -150,7 +152,7 @@ class Executor:
         if task.spec.policy.limit:
             self._limit(task)
         if task.work.calls or not task.work.adapter:
-            return a.Opened(order_of(task.work, task.spec.policy, _history_of_calls(task)))
+            return a.Opened(order_of_calls(task))
         self._fan_outs[task] = self._open_task(task)
         task.work.relays_output = self._fan_outs[task].adapter.relays_output
         return self._fan_outs[task].opened
@@ -172,27 +174,16 @@ class Executor:
 
     def _close(self, task: TaskRun, action: a.Close) -> dict[int, a.Outcome]:
         fan_out = self._fan_outs.pop(task, None)
+        close_shared_targets(task)
         outcomes = fan_out.close(action.kept, self._history.request.keep_changed) if fan_out else {}
         runs = {unit.position: unit.run for unit in task.units} | {
             at: each.run for at, each in outcomes.items()
         }
-        # A pipeline that was continued has taken only a part of its time in this process.
-        is_timed = (u.position for u in task.units if fan_out or u.past == Past.NEW)
-        seconds = {
-            at: run.duration
-            for at in is_timed
-            if (run := runs[at]) and run.succeeded and run.duration is not None
-        }
-        if positions := list(seconds)[-MOST_REMEMBERED:]:
-            keys = duration_keys(task.work, task.spec.policy, positions)
-            target = fan_out.adapter.target if fan_out else _history_of_calls(task)
-            self._remember(
-                in_environment(target, task.work.environments),
-                list(zip(keys, (seconds[at] for at in positions), strict=True)),
-            )
+        for target, durations in taken(task, fan_out.adapter.target if fan_out else None, runs):
+            self._remember(target, durations)
         return outcomes
 
-    def _remember(self, target: str, durations: list[tuple[ItemKey, float]]) -> None:
+    def _remember(self, target: str, durations: Durations) -> None:
         """The durations that gather for a target while the server is busy are saved in one go."""
 
         def save() -> None:
@@ -203,7 +194,3 @@ class Executor:
         with self._lock:
             self._durations.setdefault(target, []).extend(durations)
         self._views.root.background.later(save)
-
-
-def _history_of_calls(task: TaskRun) -> str:
-    return f"{task.pipeline.plan.name}/{task.spec.name}"

@@ -16,11 +16,10 @@ from slotwise.engine.order import Order
 from slotwise.engine.parameters import laid_over, order_of
 from slotwise.engine.plan import Policy
 from slotwise.engine.results import Run
-from slotwise.engine.retry import retry_transient
 from slotwise.engine.standing import Standing, records_of, standing_of, version_for_task
 from slotwise.engine.superseded import SupersededItems
+from slotwise.engine.targets import Target, check, open_target, shared_target
 from slotwise.engine.units import Past, TaskRun, Unit, Work
-from slotwise.server.requests import patiently
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger import outputs
 from slotwise.state.ledger.attempts import MOST_ERROR_CHARACTERS, Ledger
@@ -49,7 +48,7 @@ class InParts(Adapter, ABC):
 def prepare(adapter: Adapter, work: Work, policy: Policy, stop: Stop) -> list[Parameters]:
     """Check the target, and each item's parameters, so that every mistake is found before anything starts."""
     at_most = min(1 if policy.sequential else policy.concurrency or work.concurrency, len(work.items) or 1)
-    patiently(lambda: retry_transient(lambda: adapter.check(at_most), stop), stop)
+    check(adapter, at_most, stop)
     return laid_over(work, policy, adapter.target, adapter.parameter_names, adapter.prepare)
 
 
@@ -66,6 +65,7 @@ class FanOutRun:
         standing: Standing,
         reads_all: bool,
         reads_outputs: bool,
+        shared: Target | None = None,
     ) -> None:
         self._owner, self._task, self._parameters, self._standing = owner, task, parameters, standing
         self.adapter, self._reads_all, policy = adapter, reads_all, task.spec.policy
@@ -73,7 +73,10 @@ class FanOutRun:
         can_wait = adapter.finds_by_key or (adapter.idempotent and adapter.outlives_process)
         ledger = Ledger(owner.writer, standing.fan_out, task.stop, owner.hands_over, can_wait)
         poll = policy.poll or task.work.poll
-        self.loop = Loop(adapter, ledger, task.stop, poll, policy.try_timeout, reads_outputs)
+        self.loop = Loop(
+            adapter, ledger, task.stop, poll, policy.try_timeout, reads_outputs, shared and shared.poller
+        )
+        self._is_shared = bool(shared)
         self._superseded = SupersededItems(owner, task.stop, (standing.fan_out.scope, self.loop))
         self._rows = self._bytes = 0
         self._lock = threading.Lock()
@@ -82,11 +85,10 @@ class FanOutRun:
     def of_task(cls, owner: Owner, task: TaskRun) -> "FanOutRun":
         """Open the target of a pipeline's task, and record its items."""
         work, policy = task.work, task.spec.policy
-        assert work.adapter
-        adapter = patiently(work.adapter, task.stop)
+        shared = shared_target(task) if task.pipeline.caller and work.adapter_key else None
+        adapter = (shared or open_target(task)).adapter
         try:
-            adapter.output_is_needed = bool(task.fields_read)
-            parameters = prepare(adapter, work, policy, task.stop)
+            parameters = laid_over(work, policy, adapter.target, adapter.parameter_names, adapter.prepare)
             order = order_of(work, policy, adapter.target) if task.has_items else Order(["run"], [None], 1)
             listed = list(
                 map(ListedItem, map(digest, parameters), (unit.key for unit in task.units), order.labels)
@@ -94,14 +96,17 @@ class FanOutRun:
             fan_out, items = version_for_task(owner.contents, str(owner.root.id), task.path, adapter, listed)
             owner.writer.append(records_of(owner.contents, fan_out, items), task.stop)
         except BaseException:
-            adapter.close()
+            if not shared:
+                adapter.close()
             raise
         owner.opened.add(fan_out.id)
         standing, reads_all = (
             standing_of(owner.contents, fan_out, items, by_key=True),
             isinstance(adapter, InParts) and adapter.delivers,
         )
-        return cls(owner, task, adapter, parameters, order, standing, reads_all, adapter.output_is_needed)
+        return cls(
+            owner, task, adapter, parameters, order, standing, reads_all, adapter.output_is_needed, shared
+        )
 
     def attempt(self, unit: Unit, retry: Callable[[Run], bool]) -> Outcome:
         if unit.past == Past.REMOVED:
@@ -134,7 +139,8 @@ class FanOutRun:
                 self.adapter.deliver([run for run in runs if run])
             return found
         finally:
-            self.adapter.close()
+            if not self._is_shared:
+                self.adapter.close()
 
     def _read(self, unit: Unit, keep_changed: bool) -> Outcome:
         """The Run of an item that has succeeded. Its output is that which the ledger holds, where it holds one."""

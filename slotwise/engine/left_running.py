@@ -1,11 +1,11 @@
 """The runs that earlier attempts have left going, until a task continues them. It is part of the scheduler."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from slotwise.common.stop import Stop
 from slotwise.engine.actions import Follow
 from slotwise.engine.routines import Event, Routine, Routines
-from slotwise.engine.units import PipelineRun
+from slotwise.engine.slots import Slots
 
 
 class LeftRunning:
@@ -28,19 +28,19 @@ class LeftRunning:
         """The task's own units continue them."""
         self._counts.pop(path, None)
 
-    def follow(self, paths: list[str], pipeline: PipelineRun, stop: Stop | None = None) -> list[Event]:
+    def follow(self, paths: list[str], limits: Sequence[Slots], stop: Stop) -> list[Event]:
         """Follow the runs to their end, which the events stand for. Until then they count against the limits."""
         for path in paths:
             if path not in self._followed:
                 self._followed[path] = Event()
-                self._routines.start(self._follow(path, pipeline, stop or pipeline.stop))
+                self._routines.start(self._follow(path, limits, stop))
         return [self._followed[path] for path in paths]
 
-    def _follow(self, path: str, pipeline: PipelineRun, stop: Stop) -> Routine[None]:
-        for limit in pipeline.limits:
+    def _follow(self, path: str, limits: Sequence[Slots], stop: Stop) -> Routine[None]:
+        for limit in limits:
             limit.used += self._counts[path]
         yield Follow(path, stop)
         count = self._counts.pop(path)
-        for limit in pipeline.limits:
+        for limit in limits:
             limit.used -= count
         self._routines.set(self._followed.pop(path))

@@ -44,11 +44,12 @@ class Loop:
         poll: float,
         try_timeout: float | None = None,
         reads_outputs: bool = False,
+        poller: RunPoller | None = None,
     ) -> None:
         self.adapter, self.ledger, self.stop = adapter, ledger, stop
         self.poll, self._try_timeout, self._reads_outputs = poll, try_timeout, reads_outputs
         self._launcher = Launcher(adapter, ledger, stop, poll)
-        self._poller = RunPoller(adapter, poll)
+        self._poller = poller or RunPoller(adapter, poll)
         # The polls that are waiting for an answer: when each began, and its attempt.
         self._polls: dict[str, tuple[float, AttemptRecord]] = {}
         self._timed_out: set[str] = set()

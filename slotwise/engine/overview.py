@@ -135,6 +135,12 @@ class Overview:
             if self.contents.is_of_the_last_round(name.rpartition("/")[0])
             for row in self._task_rows(name, opened)
         ]
+        steps = {self.title(name): name for name, task in self.contents.tasks.items() if task.get("is_step")}
+        of_runs = {row.task: row for row in rows if row.task in steps and row.item == "run"}
+        rows = [row for row in rows if row.task not in steps]
+        tasks = [
+            self._step_row(steps[r.task], r, of_runs.get(r.task)) if r.task in steps else r for r in tasks
+        ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted([*tasks, *rows], key=lambda row: order[row.task])
 
@@ -143,7 +149,8 @@ class Overview:
         number, title = self.contents.round_of(name), self.title(name)
         path = f"{name}#{number}" if number else name
         units = [_as_item(unit) for unit in self.contents.units.get(path, {}).values() if unit.label != "run"]
-        items = [] if path in opened else units or self.contents.task_items.get(name, {}).values()
+        is_whole = path in opened or self.contents.tasks[name].get("is_step")
+        items = [] if is_whole else units or self.contents.task_items.get(name, {}).values()
         for record in [self.contents.tasks[name], *items]:
             state = record["state"]
             if not self.is_live:
@@ -151,6 +158,16 @@ class Overview:
             yield StatusRow(
                 title, record.get("label"), state, duration=record.get("duration"), error=record.get("error")
             )
+
+    def _step_row(self, path: str, own: StatusRow, run: StatusRow | None) -> StatusRow:
+        """One row for an item's step, under the step's name. Until the step has ended, its run says where it stands."""
+        task, key, step = path.rsplit("/", 2)
+        unit = self.contents.units.get(task, {}).get(key)
+        if run and own.state in (RUNNING, INTERRUPTED):
+            own = run
+        elif run:
+            own = replace(own, id=run.id, url=run.url, duration=run.duration)
+        return replace(own, task=f"{self.title(task)}/{step}", item=unit.label if unit else key)
 
     def title(self, path: str, with_items: bool = True) -> str:
         """A task's path as users know it: without its pipeline and its rounds, and with labels for items' keys."""

@@ -64,11 +64,14 @@ def order_of(work: Work, policy: Policy, target: str) -> Order:
     if policy.weight and not policy.sequential:
         sizes = [_weight(item, policy) for item in work.items]
     elif not policy.sequential:
-        sizes = estimate(
-            target, list(duration_keys(work, policy, range(len(work.items)))), policy.key, work.environments
-        )
+        sizes = remembered(work, policy, target)
     slots = 1 if policy.sequential else policy.concurrency or work.concurrency
     return Order([label_of(item.values) for item in work.items], sizes, slots, policy.weight)
+
+
+def remembered(work: Work, policy: Policy, target: str) -> list[float | None]:
+    keys = list(duration_keys(work, policy, range(len(work.items))))
+    return estimate(target, keys, policy.key, work.environments)
 
 
 def duration_keys(work: Work, policy: Policy, positions: Sequence[int]) -> Iterator[ItemKey]:

@@ -9,7 +9,9 @@ from typing import Any
 from slotwise.values.references import references, uses
 
 # The fields of a task that hold data.
-DATA = ("output", "activities", "activity_runs")
+DATA = ("output", "activities", "activity_runs", "id")
+# The kind of a task whose items each go through its steps.
+STEPS = "steps"
 RETRY_SECONDS = 1.0
 
 
@@ -37,6 +39,7 @@ class Task:
     kind: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     for_each: Any = None
+    steps: "Sequence[Task]" = ()
     # That of the files that it reads.
     encoding: str = "utf-8"
     policy: Policy = Policy()
@@ -44,7 +47,8 @@ class Task:
     run_on: str = "success"
     when: str | None = None
     expect: str | None = None
-    allow_failure: bool = False
+    # A number is how many of its items may fail.
+    allow_failure: bool | int = False
     depends_on_past: bool = False
     alerts: Sequence[Mapping[str, Any]] = ()
     # The line of each of its expressions in the YAML file.
@@ -55,7 +59,14 @@ class Task:
     @property
     def texts(self) -> list[Any]:
         """All its values that may hold expressions."""
-        return [self.options, self.for_each, self.when, self.expect, list(self.alerts)]
+        return [
+            self.options,
+            self.for_each,
+            self.when,
+            self.expect,
+            list(self.alerts),
+            [s.texts for s in self.steps],
+        ]
 
     @cached_property
     def item_sources(self) -> set[str]:
@@ -75,16 +86,32 @@ class Plan:
     variables: Mapping[str, Any] = field(default_factory=dict)
     # The YAML file, for the places in errors.
     source: str = ""
+    # Whether its tasks are the steps that one item of another plan's task goes through.
+    is_of_steps: bool = False
+
+    def of_steps(self, task: Task) -> "Plan":
+        name = f"{self.name}/{task.name}"
+        return Plan(
+            name=name, tasks=task.steps, variables=self.variables, source=self.source, is_of_steps=True
+        )
 
     @cached_property
     def fields_read(self) -> Mapping[str, set[str]]:
         """For each task, those of its DATA fields that some expression reads. Only these are stored."""
         found: defaultdict[str, set[str]] = defaultdict(set)
         for path in references([list(self.alerts), *(task.texts for task in self.tasks)]):
-            if path[0] == "tasks" and path[2] in DATA:
+            if path[0] == ("steps" if self.is_of_steps else "tasks") and path[2] in DATA:
                 found[path[1]].add(path[2])
         for task in self.tasks:
             found[task.name] |= {name for name in DATA if uses([task.expect, list(task.alerts)], name)}
+        return found
+
+    def time_after(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        """For each task, how long the longest path through the tasks that wait for it takes."""
+        found = dict.fromkeys((task.name for task in self.tasks), 0.0)
+        for task in reversed(self.tasks):
+            for need in task.depends_on:
+                found[need] = max(found[need], seconds.get(task.name, 0.0) + found[task.name])
         return found
 
     def with_dependents(self, names: Iterable[str]) -> set[str]:

@@ -131,7 +131,7 @@ def _reply(action: a.Action, contents: Contents, found: Preview) -> Any:
 
 def _opened(task: TaskRun, contents: Contents) -> a.Opened:
     order = Order([""] * len(task.units), [None] * len(task.units), len(task.units) + 1)
-    old = next((each for each in contents.current_fan_outs() if each.task == task.path), None)
+    old = contents.current_fan_out(task.path)
     if not old:
         return a.Opened(order)
     standing = _standing(contents, old, [ListedItem("", unit.key, "") for unit in task.units])

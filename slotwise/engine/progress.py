@@ -1,7 +1,7 @@
 """What each slot has done and is doing, and a progress bar with the time left."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
@@ -20,8 +20,8 @@ QUIET_SECONDS = 60
 class Progress:
     """`queued` holds the positions of the items that are to run, in the order of their starts."""
 
-    def __init__(self, view: View, order: Order, queued: Sequence[int]) -> None:
-        self._view, self._order, self._queued = view, order, queued
+    def __init__(self, view: View, order: Order, queued: Iterable[int]) -> None:
+        self._view, self._order, self._waiting = view, order, dict.fromkeys(queued)
         self._sizes = order.estimates
         self.spans: list[Span] = []
         self._running: dict[int, Span] = {}
@@ -30,7 +30,12 @@ class Progress:
         self._began = self._checked_at = self._shown_at = time.monotonic()
         self._shown = -1
 
+    def leave_out(self, item: int) -> None:
+        """The item is not going to start, unless it has."""
+        self._waiting.pop(item, None)
+
     def begin(self, item: int) -> None:
+        self._waiting.pop(item, None)
         slot = self._free_slots.pop(0) if self._free_slots else len(self._running)
         self._running[item] = span = Span(item, slot, time.monotonic())
         self.spans.append(span)
@@ -39,6 +44,8 @@ class Progress:
         if span := self._running.pop(item, None):
             span.end, span.error, span.is_retried = time.monotonic(), error, is_retried
             self._free_slots.append(span.slot)
+            if is_retried:
+                self._waiting[item] = None
 
     def tick(self) -> None:
         """Show the progress if that is due."""
@@ -57,7 +64,7 @@ class Progress:
 
     def _show(self) -> None:
         spans = [span for span in self.spans if not span.is_retried]
-        done, total = len(spans) - len(self._running), len(self._queued)
+        done, total = len(spans) - len(self._running), len(spans) + len(self._waiting)
         if total < 2 or (done == self._shown and time.monotonic() < self._shown_at + QUIET_SECONDS):
             return
         self._shown, self._shown_at = done, time.monotonic()
@@ -95,5 +102,5 @@ class Progress:
         else:
             return None
         running = [max(0, self._sizes[s.item] * pace - s.seconds) for s in spans if s.end is None]
-        waiting = [self._sizes[item] * pace for item in self._queued[len(spans) :]]
+        waiting = [self._sizes[item] * pace for item in self._waiting]
         return makespan(running + waiting, self._order.slots)

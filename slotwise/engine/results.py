@@ -77,6 +77,10 @@ def units_failure(
     return RunsFailed("\n".join(lines))
 
 
+def steps_failure(ends: Mapping[str, End]) -> str:
+    return "\n".join(f"{name}: {end.error}" for name, end in ends.items() if end.error and not end.passed)
+
+
 def pipeline_failure(pipeline: str, ends: Mapping[str, End], stop_reason: str) -> str:
     unfinished = {name: end for name, end in ends.items() if not end.passed}
     failed = [f"{name}: {end.error}" for name, end in unfinished.items() if end.error]

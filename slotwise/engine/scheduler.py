@@ -22,7 +22,7 @@ from slotwise.engine.actions import (
 )
 from slotwise.engine.dispatcher import Dispatcher
 from slotwise.engine.left_running import LeftRunning
-from slotwise.engine.results import Run, pipeline_failure, units_failure
+from slotwise.engine.results import Run, pipeline_failure, steps_failure, units_failure
 from slotwise.engine.retry import explained
 from slotwise.engine.routines import Event, Routine, Routines
 from slotwise.engine.scopes import Undecided, field_of, holds, scope_of, unexpected
@@ -61,7 +61,7 @@ class Scheduler:
             found += asked
             # What runs already must get its slots of `max_active_tasks` back before new work takes them.
             self._dispatcher.fill_slots(only_own_slots=bool(self._left and self._opening))
-            if not self._routines.can_advance:
+            if not (self._routines.can_advance or self._dispatcher.has_changes):
                 return found
 
     def report(self, action: Action, reply: object) -> None:
@@ -84,12 +84,14 @@ class Scheduler:
             self._routines.after(seconds, partial(pipeline.stop.set, f"Timed out after {duration(seconds)}"))
         for task in tasks:
             end = task.round.end
-            self._history.report(task.name, end if end and end.passed else End(WAITING))
+            self._report(task, end if end and end.passed else End(WAITING))
         self._observer.pipeline_began(pipeline)
         # A task that has been renamed, or set to run anew, must not run beside its old copy.
         current = self._left.under(*(task.path for task in tasks))
         yield from self._left.follow(
-            [path for path in self._left.under(pipeline.path) if path not in current], pipeline
+            [path for path in self._left.under(pipeline.path) if path not in current],
+            pipeline.limits,
+            pipeline.stop,
         )
         for task in tasks:
             self._routines.start(self._task(task))
@@ -119,7 +121,8 @@ class Scheduler:
             task.worked = max([task.worked, *(need.worked for need in task.needs)])
         # A task that has not run this time may have left runs in an earlier attempt.
         self._follow(task.path, task.pipeline)
-        self._history.report(task.name, end)
+        self._report(task, end)
+        self._dispatcher.let_the_next_item_in(task)
         self._observer.task_ended(task)
         self._routines.set(task.ended)
 
@@ -131,7 +134,7 @@ class Scheduler:
             return last, False
         # A task that was refused for a change has done nothing, and must be refused again.
         is_refused = bool(task.changed) and not self._history.request.keep_changed
-        passed = task.spec.allow_failure and not (is_stopped or is_refused)
+        passed = _is_allowed(task) and not (is_stopped or is_refused)
         text = task.pipeline.call.explain(task.spec, explained(error))
         return End(CANCELLED if is_stopped else FAILED, passed, error=text), not is_refused
 
@@ -147,7 +150,9 @@ class Scheduler:
             failed = ", ".join(need.spec.name for need in task.needs if not need.end.passed)
             task.reason = f"it depends on {failed}, which did not succeed"
             return End()
-        if spec.run_on == "success" and needs and all(need.state == SKIPPED for need in needs):
+        # A step that is skipped does not take the later ones with it.
+        follows_skips = spec.run_on == "success" and not task.pipeline.item
+        if follows_skips and needs and all(need.state == SKIPPED for need in needs):
             task.reason = "all the tasks that it depends on were skipped"
         elif spec.run_on == "failure" and not any(need.is_failure for need in needs):
             task.reason = "no task that it depends on has failed"
@@ -167,6 +172,7 @@ class Scheduler:
             if task.spec.kind:
                 scope = scope_of(task.pipeline, [task.spec.options, task.spec.for_each], history, task)
                 task.work = yield ListItems(task, scope)
+                task.is_listed = True
         except Exception:
             # Where its `when` has raised, this has not been asked yet.
             yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
@@ -253,7 +259,9 @@ class Scheduler:
         """One attempt at a unit whose work is another pipeline."""
         task, began, stop = unit.task, self._routines.now, Stop(unit.task.stop)
         if unit.past == Past.REMOVED:
-            yield from self._follow(self._path_of(unit), task.pipeline, stop)
+            steps = [task.shared_slots, *task.step_slots.values()] if task.spec.steps else []
+            paths = self._left.under(self._path_of(unit))
+            yield from self._left.follow(paths, [*task.pipeline.limits, *steps], stop)
             return Outcome(Run(SUCCEEDED))
         if limit := task.spec.policy.try_timeout:
             self._routines.after(limit, partial(stop.set, f"The attempt timed out after {duration(limit)}"))
@@ -266,11 +274,13 @@ class Scheduler:
             if unit.past == Past.KEPT and task.stop.is_set() and not any(each.has_begun for each in tasks):
                 return Outcome(Run(NOT_STARTED))
             ends = {each.spec.name: each.end for each in tasks}
-            error = pipeline_failure(called.plan.name, ends, "" if task.stop.is_set() else stop.reason)
+            reason = "" if task.stop.is_set() else stop.reason
+            error = steps_failure(ends) if called.item else pipeline_failure(called.plan.name, ends, reason)
             return Outcome(Run(CANCELLED if task.stop.is_set() else FAILED, error=error))
         seconds: float | None = self._routines.now - began
         if unit.past == Past.KEPT and unit.record and not any(each.has_worked for each in tasks):
             seconds = unit.record.seconds
+        unit.parts = called.seconds_taken
         result = None
         try:
             succeeded = [each for each in tasks if called.fields_read and each.end.state == SUCCEEDED]
@@ -299,14 +309,14 @@ class Scheduler:
             self._set_round(
                 each, began=self._history.tick() if each.is_first_go else each.round.began, end=None
             )
-            self._history.report(each.name, End(RUNNING))
+            self._report(each, End(RUNNING))
             self._observer.task_began(each)
         # What depends on the task, such as a clean-up that an earlier attempt began, must not run beside it.
         for each in callers:
             if self._left.under(each.pipeline.path):
                 later = each.pipeline.plan.with_dependents([each.spec.name]) - {each.spec.name}
                 paths = self._left.under(*(each.pipeline.tasks[name].path for name in later))
-                yield from self._left.follow(paths, each.pipeline)
+                yield from self._left.follow(paths, each.pipeline.limits, each.pipeline.stop)
 
     def _accept(self, task: TaskRun, end: End) -> None:
         """Record the task's end, as of its definition and its items now."""
@@ -316,12 +326,15 @@ class Scheduler:
         items = keeping.items_digest(task.work) if task.units or end.state == SUCCEEDED else None
         self._set_round(task, end=end, definition=task.spec.definition, items=items)
 
+    def _report(self, task: TaskRun, end: End) -> None:
+        self._history.report(task.name, end, is_step=bool(task.pipeline.item))
+
     def _set_round(self, task: TaskRun, **changes: object) -> None:
         task.round = replace(task.round, **changes)  # type: ignore[arg-type]
         self._history.set_round(task.name, task.round)
 
-    def _follow(self, path: str, pipeline: PipelineRun, stop: Stop | None = None) -> list[Event]:
-        return self._left.follow(self._left.under(path), pipeline, stop)
+    def _follow(self, path: str, pipeline: PipelineRun) -> list[Event]:
+        return self._left.follow(self._left.under(path), pipeline.limits, pipeline.stop)
 
     @staticmethod
     def _path_of(unit: Unit) -> str:
@@ -331,3 +344,11 @@ class Scheduler:
             if unit.task.has_items
             else unit.task.path
         )
+
+
+def _is_allowed(task: TaskRun) -> bool:
+    """Whether the task's failure is one that `allow_failure` lets pass."""
+    if isinstance(allowed := task.spec.allow_failure, bool):
+        return allowed
+    failed = [unit for unit in task.units if not unit.succeeded]
+    return 0 < len(failed) <= allowed and all(unit.run and unit.run.state == FAILED for unit in failed)

@@ -1,5 +1,6 @@
 """What a task's expressions can read: parameters, variables, the run's dates, and the tasks that have ended."""
 
+from dataclasses import replace
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
@@ -8,7 +9,7 @@ from slotwise.engine.units import PipelineRun, TaskRun, Unit
 from slotwise.state.history import History
 from slotwise.state.ledger.task_records import FAILED, SUCCEEDED, End
 from slotwise.values.codec import Absent, as_text
-from slotwise.values.references import Scope, references, sole_expression, uses
+from slotwise.values.references import BARE, Scope, references, sole_expression, uses
 
 
 class Undecided(Exception):
@@ -20,19 +21,21 @@ def scope_of(pipeline: PipelineRun, texts: object, history: History, task: TaskR
     names: dict[str, Any] = {
         "parameters": pipeline.call.parameters,
         "tasks": {},
+        "steps": {},
         "vars": pipeline.plan.variables,
     }
     for path in references([texts]):
-        if path[0] == "tasks":
-            names["tasks"].setdefault(path[1], {})[path[2]] = field_of(
-                pipeline.tasks[path[1]], path[2], history
-            )
+        if path[0] in ("tasks", "steps"):
+            outer = pipeline.item.task.pipeline if pipeline.item else pipeline
+            other = (outer if path[0] == "tasks" else pipeline).tasks[path[1]]
+            names[path[0]].setdefault(path[1], {})[path[2]] = field_of(other, path[2], history)
         elif path[0] == "run":
             names["run"] = pipeline.call.run_fields()
         elif path[0] in DATA and task:
             names[path[0]] = _data(task, path[0], history)
     lines = task.spec.lines if task else {}
-    return Scope(names, {expression: f"{pipeline.plan.source}:{line}" for expression, line in lines.items()})
+    places = {expression: f"{pipeline.plan.source}:{line}" for expression, line in lines.items()}
+    return replace(pipeline.call.item_scope or Scope({}), names=names, places=places)
 
 
 def holds(task: TaskRun, condition: str, history: History) -> bool:
@@ -59,6 +62,8 @@ def field_of(task: TaskRun, field: str, history: History) -> Any:
         raise Undecided
     if field == "error":
         return task.end.error
+    if field in ("succeeded", "failed"):
+        return _items(task, field)
     if field not in DATA:
         # A task that a failure kept from running is told apart from one that was skipped on purpose.
         return "UpstreamFailed" if task.end == End() else task.end.state
@@ -67,6 +72,14 @@ def field_of(task: TaskRun, field: str, history: History) -> Any:
     if task.end.state == SUCCEEDED or (task.end.state == FAILED and has_activities):
         return _data(task, field, history)
     return Absent(f"the task {task.spec.name} has no {field}, because its state is {task.end.state}")
+
+
+def _items(task: TaskRun, field: str) -> Any:
+    """An item that has not succeeded counts as failed, also where it never started."""
+    if task.end.state not in (SUCCEEDED, FAILED) or not task.is_listed:
+        return Absent(f"the task {task.spec.name} has no items, because it did not run them")
+    found = (unit.item.values for unit in task.units if unit.succeeded == (field == "succeeded"))
+    return [each[BARE] if task.work.has_bare_items else dict(each) for each in found]
 
 
 def _data(task: TaskRun, field: str, history: History) -> Any:

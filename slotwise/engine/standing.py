@@ -63,8 +63,7 @@ def version_for_task(
     """The next fan-out of a pipeline's task, and its items. In `listed`, each name is the bare digest of a run."""
     target = digest(adapter.kind, adapter.target, path, [], path.rpartition("/")[2].partition("#")[0])
     # Version 1 of the ledger did not record a fan-out's task.
-    current = (each for each in contents.current_fan_outs() if each.task == path or each.target == target)
-    old = next(current, None)
+    old = contents.current_fan_out(path) or contents.current_fan_out(target)
     versions = contents.versions(old)[::-1] if old else []
     items = _named(
         listed, {item.identity: item.name for each in versions for item in contents.items_of(each)}

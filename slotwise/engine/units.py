@@ -9,13 +9,14 @@ from typing import Any
 
 from slotwise.common.stop import Stop
 from slotwise.engine.options import CONCURRENCY, POLL
+from slotwise.engine.order import makespan
 from slotwise.engine.plan import Plan, Task
 from slotwise.engine.results import Run, label_of
 from slotwise.engine.routines import Event
 from slotwise.engine.slots import Slots
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger.records import Record
-from slotwise.state.ledger.task_records import End, Round, UnitRecord
+from slotwise.state.ledger.task_records import SKIPPED, End, Round, UnitRecord
 from slotwise.values.items import Item
 from slotwise.values.references import Scope
 
@@ -33,6 +34,10 @@ class Work:
     shared: Parameters = field(default_factory=dict)
     parameters: Sequence[Item] = ()
     calls: "Sequence[Call]" = ()
+    # Where called pipelines have a task with the same key, they use one adapter, and so poll together.
+    adapter_key: str | None = None
+    # Whether the items are plain values, each under the field BARE.
+    has_bare_items: bool = False
     # The names of the environment whose durations count, as `durations.estimate` takes them.
     environments: Sequence[str] = ()
     # The kind's defaults.
@@ -57,6 +62,10 @@ class Call(ABC):
     title: str = ""
     time: datetime | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    # For steps, the scope of their task, with their item in it.
+    item_scope: Scope | None = None
+    # How long each of its tasks is expected to take. Those with the most left to do after them go first.
+    seconds: Mapping[str, float] = field(default_factory=dict)
 
     @abstractmethod
     def work(self, task: Task, scope: Scope) -> Work:
@@ -102,6 +111,9 @@ class Unit:
     # Its outputs, and where they are stored.
     result: dict[str, Any] | None = None
     stored: Record | None = None
+    # How long its attempt took by the scheduler's clock, if that made all of it. For a call, each task's time too.
+    seconds: float | None = None
+    parts: Mapping[str, float] | None = None
 
     @property
     def label(self) -> str:
@@ -128,6 +140,7 @@ class TaskRun:
         self.before, self.had_succeeded = self.round, self.round.has_succeeded
         self.fields_read = pipeline.plan.fields_read.get(spec.name, set()) | pipeline.fields_read
         self.work = Work(items=(), keys=(), inputs=())
+        self.is_listed = False
         self.units: list[Unit] = []
         self.removed: list[Unit] = []
         self.end, self.ended = End(), Event()
@@ -141,6 +154,35 @@ class TaskRun:
         self.is_undecided = False
         # When it, or a task that it only passes on, last did new work.
         self.worked = self.round.worked
+        # For a task with steps: the slots that all of them share, and those of each step with a `concurrency`.
+        self.shared_slots = Slots(spec.policy.concurrency or CONCURRENCY)
+        self.step_slots = {s.name: Slots(s.policy.concurrency) for s in spec.steps if s.policy.concurrency}
+
+    @property
+    def shared_limits(self) -> tuple[Slots, ...]:
+        """The slots that its units share with those of other tasks."""
+        item = self.pipeline.item
+        own = item.task.step_slots.get(self.spec.name) if item else None
+        return *(self.pipeline.limits if self.work.takes_a_slot else ()), *([own] if own else ())
+
+    @property
+    def slots(self) -> int:
+        return 1 if self.spec.policy.sequential else self.spec.policy.concurrency or self.work.concurrency
+
+    @property
+    def seconds_taken(self) -> float | None:
+        """How long it would have taken with no wait for a shared slot. None unless this process did all of it."""
+        if self.end.state == SKIPPED and self.end.passed:
+            return 0.0
+        seconds = [unit.seconds for unit in self.units if unit.seconds is not None]
+        if not self.has_begun or len(seconds) < len(self.units):
+            return None
+        return makespan(sorted(seconds, reverse=True), self.slots)
+
+    @property
+    def seconds_after(self) -> float:
+        """How long the run is expected to go on after this task, were there no shortage of slots."""
+        return sum(each.pipeline.seconds_after[each.spec.name] for each in self.with_callers())
 
     @property
     def path(self) -> str:
@@ -169,6 +211,11 @@ class PipelineRun:
         self.limits: list[Slots] = list(caller.task.pipeline.limits) if caller else []
         if self.plan.max_active_tasks:
             self.limits.append(Slots(self.plan.max_active_tasks))
+        # The unit whose steps these are.
+        self.item = caller if self.plan.is_of_steps else None
+        if self.item:
+            self.limits.append(self.item.task.shared_slots)
+        self.seconds_after = self.plan.time_after(call.seconds)
         self.tasks: dict[str, TaskRun] = {}
         for spec in self.plan.tasks:
             self.tasks[spec.name] = TaskRun(self, spec, round)
@@ -177,3 +224,8 @@ class PipelineRun:
     @property
     def has_passed(self) -> bool:
         return all(task.end.passed for task in self.tasks.values())
+
+    @property
+    def seconds_taken(self) -> dict[str, float]:
+        taken = {name: task.seconds_taken for name, task in self.tasks.items()}
+        return {name: seconds for name, seconds in taken.items() if seconds is not None}

@@ -5,7 +5,7 @@ A task run costs a Prefect server more than a short item costs its service, so m
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -52,6 +52,8 @@ class Views(Observer):
         self._pipelines: dict[PipelineRun, View] = {}
         self._tasks: dict[TaskRun, View] = {}
         self._items: dict[TaskRun, _Items] = {}
+        # The steps of each task, until one of them runs. A resume may find that none has to.
+        self._steps_queued: dict[TaskRun, tuple[Order, dict[int, None]]] = {}
         self._live_subflows: dict[View, Stop] = {}
 
     @contextmanager
@@ -60,7 +62,7 @@ class Views(Observer):
             yield
 
     def of(self, task: TaskRun, unit: Unit | None = None) -> View:
-        items = self._items.get(task)
+        items = self._items.get(task.pipeline.item.task if task.pipeline.item else task)
         return (items and unit and items.running.get(unit)) or self._tasks.get(task) or self.root
 
     def subflows(self) -> dict[UUID, Stop]:
@@ -76,6 +78,10 @@ class Views(Observer):
                 oldest.show()
 
     def task_began(self, task: TaskRun) -> None:
+        if item := task.pipeline.item:
+            # A step has no view but that of its unit, which stands among those of its task's other items.
+            view = self._tasks[task] = self._tasks[item.task]
+            return
         view = self._tasks[task] = self.root if self._is_one_task else self._new_view(task, task.work.flow)
         if isinstance(view, SubflowView):
             self._live_subflows[view] = task.stop
@@ -83,31 +89,57 @@ class Views(Observer):
             view.info("It runs anew, because %s.", task.reason)
 
     def units_queued(self, task: TaskRun, order: Order, units: Sequence[Unit]) -> None:
+        if task.spec.steps:
+            self._steps_queued[task] = _of_steps(task, order, units)
         if not (task.has_begun and (task.has_items or task.removed)):
             return
         view = self.of(task)
         if not self._is_one_task and not task.is_first_go:
             view.info("Continuing: %s.", continuation(task))
+        if task.spec.steps:
+            return
         if len(task.units) != 1 and not task.spec.policy.sequential:
             view.info("%s", order.prediction)
         removed = [unit.label for unit in task.removed]
         order = replace(order, labels=[*order.labels, *removed], sizes=[*order.sizes, *[None] * len(removed)])
-        shares = len(units) > MOST_OWN_TASK_RUNS and not (task.work.calls or task.work.relays_output)
-        shared = TaskRunView(view, str(task.spec.kind), count(len(units), "item")) if shares else None
-        self._items[task] = _Items(Progress(view, order, [unit.position for unit in units]), shared)
+        may_share = not (task.work.calls or task.work.relays_output)
+        self._show_items(task, order, [unit.position for unit in units], may_share)
+
+    def _show_items(self, task: TaskRun, order: Order, queued: Collection[int], may_share: bool) -> None:
+        view, shared = self.of(task), None
+        if may_share and len(queued) > MOST_OWN_TASK_RUNS:
+            name = count(len(queued), "step" if task.spec.steps else "item")
+            shared = TaskRunView(view, str(task.spec.kind), name)
+        self._items[task] = _Items(Progress(view, order, queued), shared)
+
+    def _place(self, unit: Unit) -> tuple[_Items | None, int]:
+        """Where the unit is shown, and its position there. Of a task with steps, those are shown and not its items."""
+        task = unit.task
+        if item := task.pipeline.item:
+            if item.task not in self._items:
+                self._show_items(item.task, *self._steps_queued.pop(item.task), may_share=True)
+            return self._items[item.task], _position_of_step(item, task)
+        return None if task.spec.steps else self._items.get(task), unit.position
 
     def unit_began(self, unit: Unit) -> None:
-        if items := self._items.get(unit.task):
-            items.progress.begin(unit.position)
-            if not unit.task.work.calls:
-                parent, kind = items.shared or self.of(unit.task), str(unit.task.spec.kind)
-                items.running[unit] = TaskRunView(parent, kind, unit.label, hidden=bool(items.shared))
+        task = unit.task
+        # A call that is only being looked into has nothing to show.
+        items, position = self._place(unit) if task.has_begun else (None, 0)
+        if items:
+            items.progress.begin(position)
+            if not task.work.calls:
+                item, is_hidden = task.pipeline.item, bool(items.shared and not task.work.relays_output)
+                label = f"{item.label}: {task.spec.name}" if item else unit.label
+                items.running[unit] = TaskRunView(
+                    items.shared or self.of(task), str(task.spec.kind), label, hidden=is_hidden
+                )
 
     def unit_ended(self, unit: Unit, is_retried: bool) -> None:
-        if not (unit.run and (items := self._items.get(unit.task))):
+        items, position = self._place(unit) if unit.task.has_begun else (None, 0)
+        if not (unit.run and items):
             return
         error = None if unit.succeeded else unit.run.account
-        items.progress.end(unit.position, error, is_retried)
+        items.progress.end(position, error, is_retried)
         if view := items.running.pop(unit, None):
             items.failures += bool(error)
             if error and view.is_hidden and items.failures <= MOST_FAILURES_SHOWN:
@@ -119,6 +151,10 @@ class Views(Observer):
 
     def task_ended(self, task: TaskRun) -> None:
         end = task.end
+        if item := task.pipeline.item:
+            self._step_ended(item, task)
+            return
+        self._steps_queued.pop(task, None)
         if items := self._items.pop(task, None):
             items.progress.close()
             if items.shared:
@@ -136,7 +172,24 @@ class Views(Observer):
         self._live_subflows.pop(view, None)
         view.end(Pending(name="NotReady") if end == End() else _state(end.state, end.error))
 
+    def _step_ended(self, item: Unit, step: TaskRun) -> None:
+        self._tasks.pop(step, None)
+        position = _position_of_step(item, step)
+        if items := self._items.get(item.task):
+            items.progress.leave_out(position)
+        elif queued := self._steps_queued.get(item.task):
+            queued[1].pop(position, None)
+        # Such a failure is not that of a run, which would have been shown with its unit.
+        if (
+            step.end.error
+            and step.end != step.before.end
+            and all(not u.run or u.succeeded for u in step.units)
+        ):
+            self.of(item.task).error("%s: %s: %s", item.label, step.spec.name, step.end.error)
+
     def pipeline_ended(self, pipeline: PipelineRun) -> None:
+        if pipeline.item:
+            return
         if not (unit := pipeline.caller) or (pipeline not in self._pipelines and unit.past == Past.KEPT):
             return
         view, ends = self._view_of(pipeline), {name: task.end for name, task in pipeline.tasks.items()}
@@ -156,9 +209,10 @@ class Views(Observer):
         if not (unit := pipeline.caller):
             return self.root
         if pipeline not in self._pipelines:
-            if unit.task not in self._tasks:
-                self._tasks[unit.task] = self._new_view(unit.task, None)
-            call, parent = pipeline.call, self._tasks[unit.task]
+            item = unit.task.pipeline.item
+            if (task := item.task if item else unit.task) not in self._tasks:
+                self._tasks[task] = self._new_view(task, None)
+            call, parent = pipeline.call, self._tasks[task]
             view = SubflowView(
                 parent,
                 call.plan.name,
@@ -176,6 +230,22 @@ class Views(Observer):
         if flow:
             return SubflowView(parent, flow, name, _shown(task.work.shown), after)
         return TaskRunView(parent, name, name, after)
+
+
+def _of_steps(task: TaskRun, order: Order, items: Sequence[Unit]) -> tuple[Order, dict[int, None]]:
+    """Each step of each item as one entry, and the positions of those that may have to run."""
+    steps = [step.name for step in task.spec.steps]
+    labels = [f"{label}: {step}" for label in order.labels for step in steps]
+    sizes = [call.seconds.get(step) or None for call in task.work.calls for step in steps]
+    listed = (item.position * len(steps) for item in items if item.past != Past.REMOVED)
+    return Order(labels, sizes, order.slots), dict.fromkeys(
+        at + n for at in listed for n in range(len(steps))
+    )
+
+
+def _position_of_step(item: Unit, step: TaskRun) -> int:
+    # Each step depends on all those before it.
+    return item.position * len(item.task.spec.steps) + len(step.needs)
 
 
 def continuation(task: TaskRun) -> str:

@@ -63,7 +63,7 @@ def estimate(
     with suppress(httpx.HTTPError):
         # An environment that has no durations yet goes by its earlier names', or by those that belong to none.
         targets = [in_environment(target, environments[at:]) for at in range(len(environments) + 1)]
-        rows = _rows(patiently(lambda: _stored(*targets), seconds=PATIENCE_SECONDS))
+        rows = _rows(patiently(lambda: stored(*targets), seconds=PATIENCE_SECONDS))
     exact = {row["item"]: row["seconds"] for row in rows}
     distinct = {item.whole: item for item in items}.values()
     remembered = {pair for row in rows for pair in row.get("fields", {}).items()}
@@ -104,24 +104,26 @@ def remember(target: str, durations: Sequence[tuple[ItemKey, float]]) -> None:
     }
 
     def save() -> None:
-        stored = _stored(target)
-        rows = [*(row for row in _rows(stored) if row["item"] not in newer), *newer.values()]
-        data = json.dumps(rows[-MOST_REMEMBERED:], separators=(",", ":"))
-        with get_client(sync_client=True) as client:
-            if stored:
-                # `update_artifact` would copy the data into an event, and Prefect refuses one past 1.5 MB.
-                client.request("PATCH", "/artifacts/{id}", path_params={"id": stored.id}, json={"data": data})
-            else:
-                # It belongs to no flow run, so that deleting old runs does not delete it.
-                about = f"How long each item of {markdown(target)} last took."
-                client.create_artifact(
-                    ArtifactCreate(key=_key(target), type="table", data=data, description=about)
-                )
+        earlier = stored(target)
+        rows = [*(row for row in _rows(earlier) if row["item"] not in newer), *newer.values()]
+        about = f"How long each item of {markdown(target)} last took."
+        store(target, earlier, "table", rows[-MOST_REMEMBERED:], about)
 
     try:
         patiently(save, seconds=PATIENCE_SECONDS)
     except httpx.HTTPError as error:
         logger().warning("The durations were not saved: %s", error)
+
+
+def store(target: str, earlier: Artifact | None, type: str, value: object, about: str) -> None:
+    data = json.dumps(value, separators=(",", ":"))
+    with get_client(sync_client=True) as client:
+        if earlier:
+            # `update_artifact` would copy the data into an event, and Prefect refuses one past 1.5 MB.
+            client.request("PATCH", "/artifacts/{id}", path_params={"id": earlier.id}, json={"data": data})
+        else:
+            # It belongs to no flow run, so that deleting old runs does not delete it.
+            client.create_artifact(ArtifactCreate(key=_key(target), type=type, data=data, description=about))
 
 
 def _values(fields: Mapping[str, str], names: Sequence[str]) -> tuple[str | None, ...]:
@@ -132,7 +134,7 @@ def _key(target: str) -> str:
     return f"slotwise-durations-{digest(target)}"
 
 
-def _stored(*targets: str) -> Artifact | None:
+def stored(*targets: str) -> Artifact | None:
     """That of the first target which has one."""
     keys = list(map(_key, targets))
     with get_client(sync_client=True) as client:

@@ -70,10 +70,10 @@ class History:
             self._units[path][key] = unit
             self._write({"type": "unit", "task": path, "key": key, "value": asdict(unit)})
 
-    def report(self, task: str, end: End) -> None:
+    def report(self, task: str, end: End, is_step: bool = False) -> None:
         """Record where a task stands in this attempt, for `slotwise status` and for the runs that wait for it."""
         value = {"state": end.state, "duration": end.seconds, "error": end.error, "passed": end.passed}
-        self._write({"type": "task", "name": task, "value": value})
+        self._write({"type": "task", "name": task, "value": value | ({"is_step": True} if is_step else {})})
 
     def load(self, stored: Record) -> dict[str, Any]:
         return self._version2.result(stored, self._load)

@@ -67,6 +67,11 @@ def uses(value: object, name: str) -> bool:
     return any(path[0] == name for path in references(value))
 
 
+def picks(param: object) -> bool:
+    """Whether `param` says what an item's run gets. Where it does not, the run gets the item's fields too."""
+    return uses(param, "item") or uses(param, "steps")
+
+
 @dataclass(frozen=True)
 class Scope:
     """The names that one task's expressions can read, apart from the item."""
@@ -78,6 +83,8 @@ class Scope:
     has_typed_items: bool = False
     # Whether such typed items are plain values, each under the field BARE.
     has_bare_items: bool = False
+    # The item of a step, which has no other.
+    item: Mapping[str, Any] | None = None
 
     def fill(self, value: Any, item: Mapping[str, Any] | None = None, keep_types: bool = False) -> Any:
         """Put values in the place of expressions, in one pass: what is put in is never evaluated again."""
@@ -106,6 +113,7 @@ class Scope:
         return filled
 
     def evaluate(self, expression: str, item: Mapping[str, Any] | None = None) -> Any:
+        item = self.item if item is None else item
         is_whole_item = self.has_typed_items and expression == "item"
         if item and (name := item_field(expression)) and name in item and not is_whole_item:
             return item[name]

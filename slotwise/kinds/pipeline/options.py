@@ -25,7 +25,7 @@ from slotwise.pipelines.language.parameters import values_for
 from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import BadFiles, Invalid, Problem, suggest
 from slotwise.pipelines.language.sources import PipelineFile, load
-from slotwise.values.references import expressions, uses
+from slotwise.values.references import expressions, picks
 
 MOST_DEPTH = 8
 
@@ -93,7 +93,7 @@ class OtherPipeline(Kind):
         from slotwise.pipelines.schedule.dated_runs import OVERRIDES, overrides_of, run_name
 
         options, caller, task = filling.options(["file", "platform"]), filling.call, filling.task
-        if filling.has_bare_items and not uses(task.options.get("param"), "item"):
+        if filling.has_bare_items and not picks(task.options.get("param")):
             raise SlotwiseError(
                 "The item has no fields to name parameters.", "Pass it under `param`, as ${{ item }}."
             )
@@ -114,6 +114,8 @@ class OtherPipeline(Kind):
             folder=graph.folder,
             settings=graph.settings,
             defaults=defaults,
+            item_scope=None,
+            seconds={},
         )
 
         def call(given: dict[str, Any]) -> Call:
@@ -143,7 +145,7 @@ def _check_parameters(task: Entry, other: PipelineFile) -> Iterator[Problem]:
                 declared[name].parse(v.typed(value))
             except Invalid as error:
                 yield task.problem(place, error.what, error.remedy)
-    if param.keys() <= declared.keys() and (task.items()[1] is None or uses(param, "item")):
+    if param.keys() <= declared.keys() and (task.items()[1] is None or picks(param)):
         for name in (name for name, each in declared.items() if each.default is None and name not in param):
             what = f"{task.title} gives no value for the parameter {name!r} of {other.path.name}"
             yield task.problem(["pipeline", "file"], what, f"Add `param: {{{name}: VALUE}}`.")

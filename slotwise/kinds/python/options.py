@@ -17,7 +17,7 @@ from slotwise.pipelines.language.filling import Filling
 from slotwise.pipelines.language.kinds import Kind
 from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.service import Adapter
-from slotwise.values.references import uses
+from slotwise.values.references import picks
 
 
 class Python(Kind):
@@ -68,7 +68,7 @@ class Python(Kind):
     @classmethod
     def work(cls, filling: Filling) -> Work:
         shared, own = filling.parameters()
-        takes_bare_item = filling.has_bare_items and not uses(filling.task.options.get("param"), "item")
+        takes_bare_item = filling.has_bare_items and not picks(filling.task.options.get("param"))
 
         def adapter() -> Adapter:
             from slotwise.kinds.python.adapter import FunctionAdapter
@@ -101,7 +101,7 @@ def _check_arguments(task: Entry, function: Function) -> Iterator[Problem]:
     required += [
         each.arg for each, default in zip(takes.kwonlyargs, takes.kw_defaults, strict=True) if not default
     ]
-    if not unknown and (task.items()[1] is None or uses(param, "item")):
+    if not unknown and (task.items()[1] is None or picks(param)):
         for name in (name for name in required if name not in (param or ())):
             what = f"{task.title} gives {function.name} no value for {name!r}"
             yield task.problem(["python", "function"], what, f"Add `param: {{{name}: VALUE}}`.")

@@ -57,7 +57,7 @@ def _needs(task: dict[str, Any]) -> list[str]:
 
 
 def _notes(task: dict[str, Any]) -> Iterator[str]:
-    yield task.get("kind", "join")
+    yield " → ".join(step["name"] for step in task.get("steps", ())) or task.get("kind", "join")
     if "for_each" in task:
         yield "for each item"
     if "run_on" in task:

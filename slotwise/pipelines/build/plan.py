@@ -1,17 +1,21 @@
 """A checked pipeline as a plan, with the platform's defaults filled in."""
 
+from dataclasses import fields
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from slotwise.engine.plan import STEPS, Policy
+from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.files import beside, is_bundled
 from slotwise.pipelines.language.kinds import TASK_KEYS, Kind, given
 from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.language.spec import Alerts, Task, entries
+from slotwise.pipelines.language.spec import Alerts, Step, Task, entries
 from slotwise.values.references import expressions, is_simple, references
 
 # Versions 1 and 2 had calls in place of a plan, and slotwise.pipelines.graph makes a plan of those.
 VERSION = 3
+_OF_ATTEMPTS = ("retries", "retry_delay", "try_timeout", "limit")
 
 
 def plan_of(source: PipelineFile) -> dict[str, Any]:
@@ -51,14 +55,8 @@ def tasks_of(source: PipelineFile) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     ready: list[str] = []
     while ready := sorted([*ready, *order.get_ready()], key=position.__getitem__):
-        entry = typed[name := ready.pop(0)]
-        lines = {
-            expression: source.document.line(["tasks", entry.position, *place])
-            for place, text in reversed(entry.texts())
-            for expression in expressions(text)
-            if entry.has_computed_items or not is_simple(expression)
-        }
-        found.append(given({**_task(tasks[name], needs[name], source), "lines": lines or None}))
+        name = ready.pop(0)
+        found.append(_task(tasks[name], typed[name], needs[name], source))
         order.done(name)
     return found
 
@@ -66,9 +64,9 @@ def tasks_of(source: PipelineFile) -> list[dict[str, Any]]:
 def files(source: PipelineFile) -> set[Path]:
     """The files that the tasks read, and that a deployment therefore carries."""
     folder, found = source.path.parent, set()
-    for task in (task for task in source.pipeline.tasks if task.kind):
-        body: Kind = getattr(task, str(task.kind))
-        found |= set(body.files(source.platform, folder))
+    for task in source.pipeline.tasks:
+        for each in (each for each in (task, *task.steps) if each.kind):
+            found |= set(getattr(each, str(each.kind)).files(source.platform, folder))
         if isinstance(task.for_each, str) and is_bundled(task.for_each):
             found.add(beside(folder, task.for_each))
     return found
@@ -88,47 +86,64 @@ def _alerts(*notify: Alerts | str | None) -> list[dict[str, Any]]:
     return [{"block": n, "on": ["failure"]} if isinstance(n, str) else given(dict(n)) for n in notify if n]
 
 
-def _task(task: Task, needs: list[str], source: PipelineFile) -> dict[str, Any]:
-    body: Kind | None = getattr(task, task.kind) if task.kind else None
-    shared = {
-        "items": task.for_each,
-        **{key: getattr(task, key) for key in TASK_KEYS},
-        **(body.shared() if body else {}),
-    }
+def _task(task: Task, entry: Entry, needs: list[str], source: PipelineFile) -> dict[str, Any]:
     past = source.pipeline.depends_on_past if task.depends_on_past is None else task.depends_on_past
+    own = {key: getattr(task, key) for key in ("weight", "key")} | {"items": task.for_each}
+    found = _work(task, entry, needs, {**own, "sequential": task.sequential or None}, source)
+    # An item's attempts are those of its steps, so the keys for attempts are the steps' defaults.
+    inherited = {key: getattr(task, key) for key in (*_OF_ATTEMPTS, "weight", "key", "encoding")}
+    steps = [
+        _work(step, typed, [each.name for each in task.steps[:at]], inherited, source)
+        for at, (step, typed) in enumerate(zip(task.steps, entry.steps, strict=True))
+    ]
+    return given({**found, "depends_on_past": past or None, "steps": steps or None})
+
+
+def _work(
+    task: Step, entry: Entry, needs: list[str], outer: dict[str, Any], source: PipelineFile
+) -> dict[str, Any]:
+    """What a task and a step have in common. `outer` has the values of the keys that it does not set itself."""
+    body: Kind | None = getattr(task, task.kind) if task.kind else None
+    own = {key: getattr(task, key, None) for key in (*TASK_KEYS, "retry_delay", "try_timeout")}
+    keys = {**outer, **given(own), **(body.shared() if body else {})}
     options = body and body.options(source.platform, source.path.parent, _default(source, "poll"))
-    return {
-        "name": task.name,
-        "kind": task.kind,
-        "depends_on": needs or None,
-        "run_on": None if task.run_on == "success" else task.run_on,
-        "when": task.when,
-        "depends_on_past": past or None,
-        "for_each": shared["items"] if body else None,
-        "encoding": shared["encoding"],
-        "options": options or None,
-        "policy": _policy(task, body, shared, source) or None if body else None,
-        "expect": task.expect,
-        "allow_failure": task.allow_failure or None,
-        "alerts": _alerts(task.notify, shared.get("notify")) or None,
+    kind, has_items = STEPS if entry.steps else task.kind, keys.get("items") is not None
+    lines = {
+        expression: source.document.line([*entry.place, *place])
+        for place, text in reversed(entry.texts())
+        for expression in expressions(text)
+        if entry.has_computed_items or not is_simple(expression)
     }
-
-
-def _policy(task: Task, body: Kind, shared: dict[str, Any], source: PipelineFile) -> dict[str, Any]:
-    policy = {key: shared.get(key) for key in (*TASK_KEYS, "poll") if key != "encoding"}
-    policy |= {"retry_delay": task.retry_delay, "try_timeout": task.try_timeout}
-    defaults = {"retries", "retry_delay", "timeout", "try_timeout", *(["poll"] if body.is_polled else [])}
-    for key in defaults | ({"concurrency"} if shared["items"] is not None else set()):
-        policy[key] = _default(source, key) if policy[key] is None else policy[key]
-    if not policy["retries"]:
-        policy |= {"retries": None, "retry_delay": None}
     return given(
         {
-            **policy,
-            "timeout": policy["timeout"] or body.default_timeout,
-            "sequential": task.sequential or None,
+            "name": task.name,
+            "kind": kind,
+            "depends_on": needs or None,
+            "run_on": None if task.run_on == "success" else task.run_on,
+            "when": task.when,
+            "for_each": keys.get("items") if kind else None,
+            "encoding": keys.get("encoding"),
+            "options": options or None,
+            "policy": _policy(entry, body, keys, source) or None if kind else None,
+            "expect": task.expect,
+            "allow_failure": (task.allow_failure if has_items else bool(task.allow_failure)) or None,
+            "alerts": _alerts(task.notify, keys.get("notify")) or None,
+            "lines": lines or None,
         }
     )
+
+
+def _policy(entry: Entry, body: Kind | None, keys: dict[str, Any], source: PipelineFile) -> dict[str, Any]:
+    policy = {each.name: keys.get(each.name) for each in fields(Policy)}
+    defaults = ["retries", "retry_delay", "try_timeout", *([] if entry.parent else ["timeout"])]
+    defaults += ["poll"] if body and body.is_polled else []
+    defaults += ["concurrency"] if keys.get("items") is not None else []
+    policy |= {key: _default(source, key) for key in defaults if policy[key] is None}
+    if not policy["retries"]:
+        policy |= {"retries": None, "retry_delay": None}
+    if not body:
+        return given(policy | dict.fromkeys(_OF_ATTEMPTS))
+    return given({**policy, "timeout": policy["timeout"] or body.default_timeout})
 
 
 def _default(source: PipelineFile, key: str) -> Any:

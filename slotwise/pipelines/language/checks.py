@@ -6,6 +6,7 @@ They read the document and not the spec, so that a fault in one value hides no o
 import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
@@ -16,7 +17,7 @@ from slotwise.pipelines.language.files import is_bundled
 from slotwise.pipelines.language.kinds import kinds
 from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import Problem, suggest
-from slotwise.pipelines.language.spec import MOST_TASKS, entries, task_kinds
+from slotwise.pipelines.language.spec import MOST_TASKS, entries, task_kinds, with_steps
 from slotwise.pipelines.language.validation import spelt
 
 CURLY = "“”„‟‘’‚‛″"
@@ -44,10 +45,18 @@ def check(document: Document, platform: Platform) -> Iterator[Problem]:
         catchup,
     ):
         yield from rule(document, tasks)
-    yield from policy_breaches(document, tasks, platform)
-    yield from expression_problems(document, tasks, platform)
-    for task in tasks:
-        for task_rule in (one_kind, options_without_items, missing_files, unknown_fields, contradictions):
+    yield from policy_breaches(document, with_steps(tasks), platform)
+    yield from expression_problems(document, with_steps(tasks), platform)
+    for task in with_steps(tasks):
+        yield from duplicate_names(document, task.steps)
+        for task_rule in (
+            one_kind,
+            steps,
+            options_without_items,
+            missing_files,
+            unknown_fields,
+            contradictions,
+        ):
             yield from task_rule(task)
         for kind in task.kinds:
             yield from kinds()[kind].check(task, kind, platform)
@@ -56,7 +65,7 @@ def check(document: Document, platform: Platform) -> Iterator[Problem]:
 def policy_breaches(document: Document, tasks: list[Entry], platform: Platform) -> Iterator[Problem]:
     policy = platform.policy
     names: list[tuple[Place, str | None]] = [(("name",), policy.pipeline_names)]
-    names += [(("tasks", task.position, "name"), policy.task_names) for task in tasks]
+    names += [((*task.place, "name"), policy.task_names) for task in tasks]
     for place, pattern in names:
         name = at(document.root, *place)
         if pattern and isinstance(name, str) and not re.fullmatch(pattern, name[:100]):
@@ -72,9 +81,10 @@ def duplicate_names(document: Document, tasks: list[Entry]) -> Iterator[Problem]
     first: dict[str, Entry] = {}
     for task in tasks:
         if task.name and (other := first.setdefault(task.name, task)) is not task:
-            line = document.line(["tasks", other.position, "name"])
-            what = f"duplicate task name {task.name!r}, first used on line {line}"
-            yield task.problem(["name"], what, "Give each task a name of its own.")
+            line = document.line([*other.place, "name"])
+            noun = "step" if task.parent else "task"
+            what = f"duplicate {noun} name {task.name!r}, first used on line {line}"
+            yield task.problem(["name"], what, f"Give each {noun} a name of its own.")
 
 
 def unknown_needs(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
@@ -116,7 +126,8 @@ def joins(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
     for task in tasks:
         is_joining = task.name in needed or _all_needs(task)
         has_work = any(map(task.has, ("for_each", "retries", "timeout", "limit")))
-        if not task.kinds and not task.misspelt & set(task_kinds()) and (has_work or not is_joining):
+        has_kind = task.kinds or task.has("steps") or task.misspelt & {"steps", *task_kinds()}
+        if not has_kind and (has_work or not is_joining):
             yield task.problem(
                 [], f"{task.title} has no kind", f"Add exactly one of: {', '.join(task_kinds())}."
             )
@@ -143,8 +154,8 @@ def defaults_for_a_schedule(document: Document, tasks: list[Entry]) -> Iterator[
 
 def pasted_characters(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
     for place, value in scalars(document.root):
-        kind = kinds().get(str(place[2])) if len(place) == 5 and place[0] == "tasks" else None
-        if kind and place[3] in kind.argument_keys:
+        kind = kinds().get(str(place[-3])) if len(place) >= 5 and place[-5] in ("tasks", "steps") else None
+        if kind and place[-2] in kind.argument_keys:
             found = _PASTED.search(value.typed)
         else:
             quoted = value.plain and "description" not in place
@@ -170,8 +181,27 @@ def one_kind(task: Entry) -> Iterator[Problem]:
         yield task.problem([task.kinds[1]], what, "Make a task of each.")
 
 
+def steps(task: Entry) -> Iterator[Problem]:
+    if task.has("steps") and task.kinds:
+        what = f"{task.title} has both steps and the kind {task.kinds[0]}"
+        yield task.problem([task.kinds[0]], what, "Make that its first step.")
+    if task.has("steps") and not task.has("for_each") and "for_each" not in task.misspelt:
+        yield task.problem(
+            ["steps"], f"{task.title} has steps but no for_each", "Add it, or make a task of each step."
+        )
+    if task.parent and not task.kinds and not task.misspelt & set(task_kinds()):
+        yield task.problem([], f"{task.title} has no kind", f"Add exactly one of: {', '.join(task_kinds())}.")
+    for kind, key in product(task.kinds if task.parent else [], ("items", "weight", "key")):
+        if task.has(kind, key):
+            yield task.problem([kind, key], f"a step cannot have {key!r}", "It has the items of its task.")
+
+
 def contradictions(task: Entry) -> Iterator[Problem]:
-    if at(task.node, "run_on") == "failure" and not _all_needs(task):
+    is_counting = str(allowed := at(task.node, "allow_failure")).isdecimal() and int(allowed) > 1
+    if is_counting and (task.parent or task.items()[1] is None):
+        what = f"{task.title} allows {allowed} items to fail, but has no for_each"
+        yield task.problem(["allow_failure"], what, "Write true, or put it on the task that has the items.")
+    if at(task.node, "run_on") == "failure" and not (task.position if task.parent else _all_needs(task)):
         yield task.problem(
             ["run_on"], f"{task.title} runs on a failure, but depends on no task", "Add depends_on."
         )
@@ -196,7 +226,7 @@ def missing_files(task: Entry) -> Iterator[Problem]:
         if isinstance(name, str) and task.has(*place) and is_bundled(name) and not task.bundled_file(name):
             remedy = "A relative path starts at the YAML file's folder, and holds no ${{ }}."
             yield task.problem(place, f"there is no file {name!r}", remedy)
-    if isinstance(error := task.item_fields, SlotwiseError):
+    if not task.parent and isinstance(error := task.item_fields, SlotwiseError):
         yield task.problem(task.items()[0], error.message.rstrip("."), error.remedy or "Correct that file.")
 
 

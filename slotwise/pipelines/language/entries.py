@@ -1,7 +1,7 @@
 """A task as it was typed, valid or not, for the rules that check it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,13 @@ class Entry:
     kinds: list[str]
     # The keys that its unknown keys were probably meant to be.
     misspelt: set[str | None]
+    # For a step, its task, and for a task, its steps.
+    parent: "Entry | None" = None
+    steps: "list[Entry]" = field(default_factory=list, compare=False, repr=False)
+
+    @property
+    def place(self) -> Place:
+        return (*self.parent.place, "steps", self.position) if self.parent else ("tasks", self.position)
 
     @property
     def name(self) -> str | None:
@@ -33,10 +40,11 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"task {self.name!r}" if self.name else f"task {self.position + 1}"
+        noun = "step" if self.parent else "task"
+        return f"{noun} {self.name!r}" if self.name else f"{noun} {self.position + 1}"
 
     def problem(self, place: Place, what: str, remedy: str) -> Problem:
-        return self.document.problem(["tasks", self.position, *place], what, remedy)
+        return self.document.problem([*self.place, *place], what, remedy)
 
     def has(self, *place: str) -> bool:
         return not is_null(at(self.node, *place))
@@ -61,6 +69,8 @@ class Entry:
 
     def items(self) -> tuple[Place, Any]:
         """Where the task's items stand, and their list or the name of their file."""
+        if self.parent:
+            return self.parent.items()
         inner = [(kind, "items") for kind in self.kinds if self.has(kind, "items")]
         place = ("for_each",) if self.has("for_each") or not inner else inner[0]
         return place, at(self.node, *place) if self.has(*place) else None
@@ -81,11 +91,17 @@ class Entry:
     def reads(self) -> list[tuple[Place, str]]:
         """The tasks that its expressions refer to, which it therefore depends on."""
         found = ((place, path) for place, text in self.texts() for path in references(text))
-        return [(place, path[1]) for place, path in found if path[0] == "tasks" and path[1:]]
+        own = [(place, path[1]) for place, path in found if path[0] == "tasks" and path[1:]]
+        return [
+            *own,
+            *((("steps", s.position, *place), name) for s in self.steps for place, name in s.reads()),
+        ]
 
     @cached_property
     def item_fields(self) -> list[str] | SlotwiseError | None:
         """The fields that every item has, the error in the items' file, or None where they cannot be told now."""
+        if self.parent:
+            return self.parent.item_fields
         _, items = self.items()
         if isinstance(items, str):
             try:

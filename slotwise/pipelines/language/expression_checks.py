@@ -1,7 +1,7 @@
 """The checks on what stands inside `${{ }}`: everything that it names must exist where it stands."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,15 +19,15 @@ from slotwise.values.nulls import null_error
 from slotwise.values.references import BARE, expressions, is_simple, item_field, paths, sole_expression
 
 RUN_FIELDS = ("date", "time", "previous", "next", "id")
-TASK_FIELDS = ("output", "activities", "activity_runs", "state", "error")
-NAMES = ("parameters", "tasks", "run", "vars", "item")
+TASK_FIELDS = ("output", "activities", "activity_runs", "id", "state", "error", "succeeded", "failed")
+NAMES = ("parameters", "tasks", "steps", "run", "vars", "item")
 KEEP_AS_TEXT = "To keep the text ${{ as it is, write $${{."
 
 Fault = tuple[str, str]
 
 
 def expression_problems(document: Document, tasks: list[Entry], platform: Platform) -> Iterator[Problem]:
-    known = _Names(document, [task.name for task in tasks if task.name], platform)
+    known = _Names(document, {task.name: task for task in tasks if task.name and not task.parent}, platform)
     for task in tasks:
         for place, text in task.texts():
             kind = kinds().get(str(place[0]))
@@ -48,7 +48,7 @@ def expression_problems(document: Document, tasks: list[Entry], platform: Platfo
 
 
 class _Names:
-    def __init__(self, document: Document, tasks: Collection[str], platform: Platform) -> None:
+    def __init__(self, document: Document, tasks: Mapping[str, Entry], platform: Platform) -> None:
         declared = at(document.root, "parameters")
         self._parameters = declared if isinstance(declared, Map) else {}
         self._tasks, self._variables = tasks, platform.vars
@@ -117,16 +117,36 @@ class _Names:
         if root == "run" and name in ("previous", "next") and not self._has_schedule:
             return f"run.{name} needs a schedule", "Add one, or write ${{ run.time | shift('-1d') }}."
         if root == "tasks" and name not in self._tasks:
-            return f"there is no task {name!r}" if name else "a task must be named", suggest(
-                name, self._tasks
-            )
-        if root == "tasks" and (field := rest[0] if rest else "") not in TASK_FIELDS:
-            return f"tasks.{name} has no field {field!r}", suggest(field, TASK_FIELDS)
-        if root == "tasks" and task and name == task.name:
+            what = f"there is no task {name!r}" if name else "a task must be named"
+            is_step = task and task.parent and name in _earlier_steps(task)
+            return what, f"Write steps.{name} for a step." if is_step else suggest(name, self._tasks)
+        if root == "tasks" and task and name == (task.parent or task).name:
             return f"{task.title} refers to itself", "In `expect`, its own output is `output`."
+        if root == "steps" and not (task and task.parent):
+            return "only a step can read steps", "The task's output has those of each item's steps."
+        if root == "steps" and task and name not in (earlier := _earlier_steps(task)):
+            return f"no step before this one is called {name!r}", suggest(name, earlier, "Move it up.")
+        if root in ("tasks", "steps"):
+            other = _earlier_steps(task)[name] if root == "steps" and task else self._tasks[name]
+            return _field_fault(f"{root}.{name}", other, rest[0] if rest else "")
         if root in NAMES or (root in ("output", "activities") and task and place[0] in ("expect", "notify")):
             return None
         return f"nothing is known as {root!r} here", f"{suggest(root, NAMES)} {KEEP_AS_TEXT}"
+
+
+def _earlier_steps(step: Entry) -> dict[str, Entry]:
+    steps = step.parent.steps if step.parent else []
+    return {each.name: each for each in steps if each.name and each.position < step.position}
+
+
+def _field_fault(path: str, task: Entry, field: str) -> Fault | None:
+    if field not in TASK_FIELDS:
+        return f"{path} has no field {field!r}", suggest(field, TASK_FIELDS)
+    if field in ("succeeded", "failed") and (task.parent or task.items()[1] is None):
+        return f"{path} has no for_each, and so no list of items", f"Read {path}.state."
+    if field == "id" and not any(kinds()[kind].has_remote_runs for kind in task.kinds):
+        return f"{path} starts no remote run, and so has no id", "run.id is that of the whole run."
+    return None
 
 
 def _keeps_types(place: Place) -> bool:
@@ -157,7 +177,8 @@ def _item_fault(task: Entry | None, place: Place, field: str | None) -> Fault | 
     if task.items()[1] is None:
         misspelt = "for_each" in task.misspelt
         return None if misspelt else (f"{task.title} uses an item but has no for_each", "Add for_each.")
-    if not ((kind := kinds().get(str(place[0]))) and kind.takes_item(place[1:])):
+    kind = kinds().get(str(place[0]))
+    if not (kind.takes_item(place[1:]) if kind else task.parent):
         remedy = "To leave items out, use the filter selectattr in for_each." if place[0] == "when" else ""
         return f"{spelt(place)} is the same for all items", remedy or "Use the item under `param`."
     fields = task.item_fields

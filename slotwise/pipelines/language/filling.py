@@ -15,7 +15,7 @@ from slotwise.engine.units import Work
 from slotwise.pipelines.language.files import located
 from slotwise.service import Parameters
 from slotwise.values.items import Item, load_items
-from slotwise.values.references import BARE, Scope, sole_expression, uses
+from slotwise.values.references import BARE, Scope, picks, sole_expression, uses
 
 if TYPE_CHECKING:
     from slotwise.pipelines.runtime.call import PipelineCall
@@ -65,12 +65,14 @@ class Filling:
         """
         param = self.task.options.get("param") or {}
         fill = partial(self.scope.fill, keep_types=True) if takes_null else self.scope.fill_parameters
-        if self.listed is None or not uses(param, "item"):
+        if self.listed is None or not picks(param):
             return fill(param), self.items
 
         def picked(item: Item) -> Item:
             with _naming(item):
-                extra = {name: value for name, value in item.values.items() if name == also}
+                extra = {
+                    name: value for name, value in item.values.items() if name == also and not self.call.item
+                }
                 return Item(extra | fill(param, item.values), item.place)
 
         return {}, list(map(picked, self.listed))
@@ -91,8 +93,10 @@ class Filling:
 
     def work(self, common: object, own: Sequence[object], **fields: Any) -> Work:
         """An item's inputs are what is `common` to all, and its `own`."""
-        keys, shared = numbered(digest(item.values) for item in self.items), digest(common)
-        fields["environments"] = self.call.environment.names
+        # A step has one unit, whose item is part of the step's own path.
+        keys = numbered(digest({} if self.call.item else item.values) for item in self.items)
+        shared = digest(common)
+        fields |= {"environments": self.call.environment.names, "has_bare_items": self.has_bare_items}
         return Work(items=self.items, keys=keys, inputs=[digest(shared, each) for each in own], **fields)
 
     def shown(self, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from pydantic import ConfigDict, create_model
 
 from slotwise import registry
+from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.engine.calls import adapter_of, flow_call, options_model
 from slotwise.engine.options import OF_THE_COMMAND, SHARED
@@ -40,6 +41,8 @@ class Kind(Model):
     # Whether a service is polled for its runs, so that the default `poll` applies.
     is_polled: ClassVar[bool] = False
     default_timeout: ClassVar[float | None] = None
+    # Whether its runs have ids on a service.
+    has_remote_runs: ClassVar[bool] = False
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: Any) -> Iterator[Problem]:
@@ -87,6 +90,7 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
 
     file_keys: ClassVar[tuple[str, ...]] = ("items",)
     is_polled: ClassVar[bool] = True
+    has_remote_runs: ClassVar[bool] = True
     # Whether a parameter may be null. Most services would get the text null.
     takes_null: ClassVar[bool] = False
 
@@ -132,6 +136,9 @@ class RemoteKind(Kind, shared_keys(*REMOTE_KEYS)):  # type: ignore[misc]
             [filling.options(), shared, chosen],
             [item.values for item in own],
             adapter=adapter,
+            adapter_key=None
+            if is_own_flow
+            else digest(options, [_contents(options[k]) for k in cls.file_keys if k in options]),
             shared=shared,
             parameters=own,
             flow=None if is_own_flow else flow_call(service, {})[0].rpartition(":")[2].replace("_", "-"),

@@ -14,7 +14,7 @@ from slotwise.pipelines.language.files import beside
 from slotwise.pipelines.language.kinds import kinds
 from slotwise.pipelines.language.platform import FILE_NAMES, Platform, platform_model
 from slotwise.pipelines.language.problems import BadFiles, Problem
-from slotwise.pipelines.language.spec import Pipeline, entries, pipeline_model
+from slotwise.pipelines.language.spec import Pipeline, entries, pipeline_model, with_steps
 from slotwise.pipelines.language.validation import validate
 from slotwise.pipelines.language.variables import put_in_variables
 
@@ -105,7 +105,7 @@ def _documents(paths: Sequence[Path], platforms: "_Platforms") -> list[Document]
     read_by_tasks = {
         beside(file.parent, name)
         for file, document in found.items()
-        for task in entries(document)
+        for task in with_steps(entries(document))
         for kind in task.kinds
         for key in kinds()[kind].file_keys
         if isinstance(name := at(task.node, kind, key), str)

@@ -16,6 +16,7 @@ from slotwise.pipelines.language.validation import misspelt
 from slotwise.pipelines.language.values import Model
 
 MOST_TASKS = 500
+MOST_STEPS = 50
 
 
 Event = Literal["start", "retry", "success", "failure"]
@@ -40,32 +41,33 @@ Notify = Annotated[
 ]
 
 
-class Task(v.shared_keys(*TASK_KEYS)):  # type: ignore[misc]
-    """The keys that any task has. `task_model` adds one for each kind."""
+def _truth_or_count(value: Any, handler: Any) -> Any:
+    """Digits count items, and so are not read as a truth."""
+    return int(value) if str(value).isdecimal() else _TRUTH.validate_python(value)
+
+
+_TRUTH: TypeAdapter[bool] = TypeAdapter(bool, config={"defer_build": True})
+# A step has its task's items.
+_OF_THE_ITEMS = ("weight", "key")
+
+
+class Step(v.shared_keys(*(key for key in TASK_KEYS if key not in _OF_THE_ITEMS))):  # type: ignore[misc]
+    """The keys that any task or step has. `task_model` adds one for each kind."""
 
     name: v.Name
-    depends_on: v.Words = Field(default=[], description="The tasks that must end first.")
-    for_each: v.Items | None = Field(
-        default=None,
-        description="One run for each item of a list, an expression, or a JSON, CSV or .xlsx file.",
-    )
-    sequential: bool = Field(default=False, description="Run the items one at a time, in their listed order.")
-    when: v.Condition | None = Field(default=None, description="Skip the task unless this is true.")
+    when: v.Condition | None = Field(default=None, description="Skip it unless this is true.")
     run_on: Literal["success", "failure", "always"] = Field(
-        default="success", description="How its dependencies must have ended."
+        default="success", description="How its dependencies, or the steps before it, must have ended."
     )
     expect: v.Condition | None = Field(
-        default=None, description="Fail the task unless this is true of its `output`."
+        default=None, description="Fail it unless this is true of its `output`."
     )
-    allow_failure: bool = Field(
-        default=False, description="Its failure stops no other task, and not the run."
-    )
-    depends_on_past: bool | None = Field(
-        default=None, description="It must have succeeded in the run before."
+    allow_failure: Annotated[bool | int, WrapValidator(_truth_or_count)] = Field(
+        default=False, description="Its failure stops nothing else. A number lets that many items fail."
     )
     retry_delay: v.Seconds | None = Field(default=None, description="How long to wait before each retry.")
     try_timeout: v.Seconds | None = Field(default=None, description="How long each attempt may take.")
-    notify: Notify | None = Field(default=None, description="A notification block that is told of this task.")
+    notify: Notify | None = Field(default=None, description="A notification block that is told of it.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -80,6 +82,19 @@ class Task(v.shared_keys(*TASK_KEYS)):  # type: ignore[misc]
     @property
     def kind(self) -> str | None:
         return next((kind for kind in task_kinds() if getattr(self, kind)), None)
+
+
+class Task(Step, v.shared_keys(*_OF_THE_ITEMS)):  # type: ignore[misc]
+    depends_on: v.Words = Field(default=[], description="The tasks that must end first.")
+    for_each: v.Items | None = Field(
+        default=None,
+        description="One run for each item of a list, an expression, or a JSON, CSV or .xlsx file.",
+    )
+    sequential: bool = Field(default=False, description="Run the items one at a time, in their listed order.")
+    depends_on_past: bool | None = Field(
+        default=None, description="It must have succeeded in the run before."
+    )
+    steps: list[Step] = Field(default=[])
 
 
 class Schedule(Model):
@@ -147,9 +162,19 @@ def task_kinds() -> list[str]:
 
 
 @cache
+def step_model() -> type[Model]:
+    return create_model("Step", __base__=Step, **_kind_fields())
+
+
+@cache
 def task_model() -> type[Model]:
-    fields: dict[str, Any] = {name: (kinds()[name] | None, None) for name in task_kinds()}
-    return create_model("Task", __base__=Task, **fields)
+    about = "In place of a kind: what each item goes through, in order and by itself."
+    steps: Any = list[step_model()], Field(default=[], description=about, min_length=1, max_length=MOST_STEPS)  # type: ignore[misc]
+    return create_model("Task", __base__=Task, steps=steps, **_kind_fields())
+
+
+def _kind_fields() -> dict[str, Any]:
+    return {name: (kinds()[name] | None, None) for name in task_kinds()}
 
 
 @cache
@@ -161,25 +186,37 @@ def pipeline_model() -> type[Pipeline]:
 
 
 def entries(document: Document) -> list[Entry]:
-    tasks = at(document.root, "tasks")
-    return [
-        Entry(
-            document,
-            position,
-            node,
-            [key for key in node if key in task_kinds()],
-            misspelt(node, task_model()),
-        )
-        for position, node in enumerate(tasks if isinstance(tasks, Seq) else [])
-        if isinstance(node, Map)
-    ]
+    def listed(nodes: Any, model: type[Model], parent: Entry | None) -> list[Entry]:
+        return [
+            Entry(
+                document,
+                position,
+                node,
+                [key for key in node if key in task_kinds()],
+                misspelt(node, model),
+                parent,
+            )
+            for position, node in enumerate(nodes if isinstance(nodes, Seq) else [])
+            if isinstance(node, Map)
+        ]
+
+    tasks = listed(at(document.root, "tasks"), task_model(), None)
+    for task in (task for task in tasks if task.has("steps")):
+        task.steps.extend(listed(task.node["steps"], step_model(), task)[:MOST_STEPS])
+    return tasks
+
+
+def with_steps(tasks: list[Entry]) -> list[Entry]:
+    return [each for task in tasks for each in (task, *task.steps)]
 
 
 def json_schema(model: type[Model]) -> dict[str, Any]:
     schema = model.model_json_schema()
     if task := schema["$defs"].get("Task"):
         each_kind = [{"required": [kind]} for kind in task_kinds()]
-        task["oneOf"] = [*each_kind, {"not": {"anyOf": each_kind}}]
+        schema["$defs"]["Step"]["oneOf"] = each_kind
+        works = [*each_kind, {"required": ["steps"]}]
+        task["oneOf"] = [*works, {"not": {"anyOf": works}}]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **schema,

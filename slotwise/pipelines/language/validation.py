@@ -108,8 +108,15 @@ def _for_unknown(key: str, root: type[BaseModel], place: Place) -> str:
     model = _model_at(root, place[:-1])
     if key in _INSTEAD:
         return _INSTEAD[key]
-    if len(place) == 4 and place[0] == "tasks" and key in _model_at(root, place[:2]).model_fields:
+    if (
+        len(place) >= 4
+        and place[-4] in ("tasks", "steps")
+        and place[-2] != "steps"
+        and key in _model_at(root, place[:-2]).model_fields
+    ):
         return "It belongs to the task: indent it as far as the task's name."
+    if len(place) == 5 and place[2] == "steps" and key in _model_at(root, place[:2]).model_fields:
+        return "It belongs to the task, and not to one of its steps."
     if not closest(key, model.model_fields):
         for name, field in model.model_fields.items():
             inner = next(_models(field.annotation), None)

@@ -34,6 +34,7 @@ def _is_left_to_the_run(place: Place) -> bool:
     """Conditions and parameters keep a value's type. In SQL an expression is a mistake, which the checks report."""
     if not (len(place) > 2 and place[0] == "tasks"):
         return False
+    place = place[2:] if place[2] == "steps" and place[4:] else place
     kind = kinds().get(str(place[2]))
     if kind and place[3:]:
         return place[3] == "param" or not kind.takes_expression(place[3:])

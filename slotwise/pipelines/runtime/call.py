@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,10 @@ from typing import Any
 
 from prefect.client.orchestration import get_client
 
+from slotwise.common.errors import SlotwiseError
+from slotwise.engine.parameters import laid_over
 from slotwise.engine.plan import Task
+from slotwise.engine.results import label_of
 from slotwise.engine.units import Call, Work
 from slotwise.pipelines.language.filling import Filling, items_of
 from slotwise.pipelines.language.kinds import TASK_KEYS, kind_named
@@ -21,7 +24,8 @@ from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.state.outcomes import Tick
-from slotwise.values.references import Scope
+from slotwise.values.items import Item
+from slotwise.values.references import Scope, expressions, paths, picks
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,6 +40,8 @@ class PipelineCall(Call):
     # The run as the ticks know it.
     tick: Tick
     run_id: str
+    # The item whose steps these are.
+    item: Item | None = None
     # The pipelines that this one and its callers have read, which they read only once.
     loaded: dict[object, Any] = field(default_factory=dict)
 
@@ -44,8 +50,11 @@ class PipelineCall(Call):
         return self.settings.timetable
 
     def work(self, task: Task, scope: Scope) -> Work:
-        filling = Filling(task, self, *items_of(task.for_each, scope, self.folder, task.encoding))
-        return kind_named(str(task.kind)).work(filling)
+        if self.plan.is_of_steps and self.item:
+            filling = Filling(task, self, scope, [self.item])
+        else:
+            filling = Filling(task, self, *items_of(task.for_each, scope, self.folder, task.encoding))
+        return _through_steps(filling) if task.steps else kind_named(str(task.kind)).work(filling)
 
     def run_fields(self) -> Mapping[str, Any]:
         return self._run_fields
@@ -60,7 +69,9 @@ class PipelineCall(Call):
         folder = "." if self.is_deployed else os.path.relpath(self.folder)
         if not folder.startswith("..") and self.folder != Path(os.sep):
             error = error.replace(f"{self.folder}{os.sep}", "" if folder == "." else folder + os.sep)
-        keys = {*TASK_KEYS, *kind_named(task.kind).model_fields} if task.kind and task.definition else set()
+        keys = (
+            {*TASK_KEYS, *kind_named(task.kind).model_fields} if task.options and task.definition else set()
+        )
         for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]*)", error):
             if (key := flag.replace("-", "_")) in keys:
                 return f"{error}\n  In YAML, slotwise's --{flag} is the task's key `{key}`."
@@ -73,3 +84,38 @@ class PipelineCall(Call):
             ticks = {"previous": timetable.before(self.time), "next": timetable.after(self.time)}
             found |= {name: tick.astimezone(timetable.zone) for name, tick in ticks.items()}
         return found
+
+
+def _through_steps(filling: Filling) -> Work:
+    """Each item goes through the steps as through a pipeline of its own."""
+    task, plan = filling.task, filling.call.plan.of_steps(filling.task)
+    calls = [
+        replace(
+            filling.call,
+            plan=plan,
+            title=label_of(item.values),
+            item=item,
+            item_scope=replace(filling.scope, item=item.values),
+            seconds={},
+        )
+        for item in filling.items
+    ]
+    read = _fields_read(task)
+    inputs = [
+        {k: v for k, v in item.values.items() if not read or k.casefold() in read} for item in filling.items
+    ]
+    work = filling.work(None, inputs, parameters=filling.items, calls=calls, takes_a_slot=False)
+    # This finds an item that lacks its `key` or its `weight`.
+    laid_over(work, task.policy, plan.name, None, lambda _: None)
+    return work
+
+
+def _fields_read(task: Task) -> set[str] | None:
+    """The fields of an item that the steps read, so that a change in another is no change. None stands for all."""
+    if not all(picks(step.options.get("param")) for step in task.steps):
+        return None
+    try:
+        found = [path for each in expressions([step.texts for step in task.steps]) for path in paths(each)]
+    except SlotwiseError:
+        return None
+    return None if ("item",) in found else {path[1].casefold() for path in found if path[0] == "item"}

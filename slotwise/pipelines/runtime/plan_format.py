@@ -8,7 +8,7 @@ from typing import Any
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.engine.plan import Plan, Policy, Task
+from slotwise.engine.plan import STEPS, Plan, Policy, Task
 from slotwise.pipelines.build.plan import VERSION
 from slotwise.pipelines.language.kinds import kind_named
 from slotwise.pipelines.schedule.settings import Settings
@@ -47,7 +47,10 @@ def _task(data: PlanData, folder: Path) -> Task:
     # A file or a plug-in that is missing fails its task when that runs, and no other.
     with suppress(OSError, SlotwiseError):
         what = (
-            kind_named(data["kind"]).definition(data.get("options", {}), folder) if "kind" in data else None
+            kind_named(data["kind"]).definition(data.get("options", {}), folder)
+            if data.get("kind", STEPS) != STEPS
+            else None
         )
         definition = digest(data.get("kind"), what, data.get("expect"))
-    return Task(**{**data, "policy": Policy(**data.get("policy", {})), "definition": definition})
+    policy, steps = Policy(**data.get("policy", {})), [_task(each, folder) for each in data.get("steps", ())]
+    return Task(**{**data, "policy": policy, "steps": steps, "definition": definition})

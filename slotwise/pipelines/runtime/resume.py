@@ -58,6 +58,7 @@ def _history(overview: Overview) -> History:
 def _check_names(names: Sequence[str], graph: TaskGraph, overview: Overview) -> None:
     """A task of a pipeline that this one calls is known only once that has begun."""
     known = {task.name for task in graph.plan.tasks}
+    known |= {f"{task.name}/{step.name}" for task in graph.plan.tasks for step in task.steps}
     known |= {
         title for path in overview.contents.tasks if "/" in (title := overview.title(path, with_items=False))
     }

@@ -22,7 +22,9 @@ from slotwise.compat.flow_runs import has_generated_name, is_started_by_a_worker
 from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.compat.parameters import allow_any_parameter_name
 from slotwise.engine.executor import Executor
+from slotwise.engine.expected_end import ExpectedEnd
 from slotwise.engine.fan_out import FanOutRun
+from slotwise.engine.forecast import seconds_of
 from slotwise.engine.identity import Names
 from slotwise.engine.managed import ManagedRun, managing
 from slotwise.engine.plan import Plan
@@ -48,6 +50,7 @@ from slotwise.state.ledger.log import Log
 from slotwise.state.ledger.records import Contents
 from slotwise.state.ledger.task_records import RUNNING, End
 from slotwise.state.outcomes import Tick
+from slotwise.state.profiles import read_profile
 
 
 class TaskGraph:
@@ -137,9 +140,12 @@ class TaskGraph:
             if history.is_continued and not callers:
                 for line in preview(call, path, History(owner.contents, lambda _: None, load)).lines():
                     views.root.info("%s", line)
-            ended = Executor(managed, history, views, partial(FanOutRun.of_task, owner)).execute(
-                call, path, stop
-            )
+            profile = read_profile(self.plan.name, call.environment.names)
+            call.seconds = seconds_of(self.plan, profile)
+            write = (lambda _: None) if callers else lambda record: owner.writer.submit([record])
+            expected_end = ExpectedEnd(views.root, profile, call.environment.names, write)
+            executor = Executor(managed, history, views, partial(FanOutRun.of_task, owner))
+            ended = executor.execute(call, path, stop, expected_end)
         outcomes = [
             Run(task.end.state, duration=task.end.seconds, error=task.end.error, item={"task": name})
             for name, task in ended.tasks.items()

@@ -62,6 +62,8 @@ class Container(Kind):
         default={}, description="Parts of a pod spec to lay over the default, such as tolerations or labels."
     )
 
+    has_remote_runs = True
+
     @classmethod
     def takes_item(cls, place: Place) -> bool:
         return tuple(place[:1]) != ("pod",)

@@ -15,7 +15,7 @@ from slotwise.pipelines.language.validation import misspelt
 from slotwise.service import Adapter, Service
 from slotwise.services.sql.engines import DIALECTS, FORMS, connect, kind_of
 from slotwise.services.sql.templates import refuse_templates
-from slotwise.values.references import expressions, uses
+from slotwise.values.references import expressions, picks
 
 
 class Sql(RemoteKind):
@@ -42,6 +42,9 @@ class Sql(RemoteKind):
             )
         elif not (task.has("sql", "file") or task.has("sql", "query") or misspelt(task.node["sql"], Sql)):
             yield task.problem(["sql"], f"{task.title} has no 'file' and no 'query'", "Add one of them.")
+        if task.parent and task.has("sql", "output"):
+            what = f"each item of {task.title} would overwrite the same file"
+            yield task.problem(["sql", "output"], what, "Write it in a task after the steps.")
         connection = task.literal("sql", "connection")
         engine = kind_of(connection) if connection else None
         if connection and not engine:
@@ -90,7 +93,6 @@ def _given(task: Entry) -> set[str] | None:
     if items is not None:
         if (fields := task.item_fields) is None or isinstance(fields, SlotwiseError):
             return None
-        picks = uses(param, "item")
         weights = (at(task.node, "weight"), at(task.node, "sql", "weight"))
-        names += [field for field in fields if not picks or field in weights]
+        names += [field for field in fields if not picks(param) or field in weights]
     return {name.lower() for name in names}

@@ -144,6 +144,10 @@ class Contents:
         # The records of the types claim, moved and cancelled, in order.
         self.ownership: list[Record] = []
         self.fan_outs: dict[str, FanOut] = {}
+        # The same by their tasks and their targets, oldest first, and the lists of items that they name.
+        self._fan_outs_of: defaultdict[str | None, list[FanOut]] = defaultdict(list)
+        self._replaced: set[str | None] = set()
+        self._listed: set[str | None] = set()
         self.scopes: defaultdict[str, defaultdict[str, ItemRecords]] = defaultdict(
             lambda: defaultdict(ItemRecords)
         )
@@ -156,6 +160,8 @@ class Contents:
         self._first_run: str | None = None
         # The files of the deployment that the run goes by.
         self.bundle: Record | None = None
+        # When the newest forecast has the run end, in ISO 8601.
+        self.expected_end: str | None = None
         # The records of tasks that only version2.py reads.
         self.done: dict[str, Record] = {}
         self.task_items: defaultdict[str, dict[int, Record]] = defaultdict(dict)
@@ -188,6 +194,7 @@ class Contents:
         match record["type"]:
             case "claim" | "moved" | "cancelled":
                 self.ownership.append(record)
+                self.expected_end = None
             case "intent" | "run" | "cancel" | "end" as fact:
                 item = self.scopes[record["scope"]][item_of(record["entry"])]
                 known = item.numbered(record["entry"], record["number"])
@@ -199,8 +206,8 @@ class Contents:
                     item.add(attempt)
             case "outcome":
                 self.scopes[record["scope"]][record["item"]].outcome = record["value"]
-            case "fan-out":
-                self.fan_outs.setdefault(record["value"]["id"], FanOut(**record["value"]))
+            case "fan-out" if record["value"]["id"] not in self.fan_outs:
+                self._add(FanOut(**record["value"]))
             case "items":
                 self._item_lists[record["list"]][record["start"]] = as_json(record["value"])
             case "task":
@@ -225,8 +232,17 @@ class Contents:
                 self._first_run = self._first_run or record["value"]
             case "bundle":
                 self.bundle = record["value"]
+            case "expected-end":
+                self.expected_end = record["value"]
             case "inherited":
                 self.has_inherited = True
+
+    def _add(self, fan_out: FanOut) -> None:
+        self.fan_outs[fan_out.id] = fan_out
+        self._fan_outs_of[fan_out.task].append(fan_out)
+        self._fan_outs_of[fan_out.target].append(fan_out)
+        self._replaced.add(fan_out.replaces)
+        self._listed.add(fan_out.items)
 
     def export(self) -> Iterator[Record]:
         """Records that rebuild the fan-outs and the tasks in another flow run's ledger."""
@@ -261,7 +277,7 @@ class Contents:
         yield from map(fan_out_record, self.fan_outs.values())
 
     def has_list(self, name: str) -> bool:
-        return any(each.items == name for each in list(self.fan_outs.values()))
+        return name in self._listed
 
     def items_of(self, fan_out: FanOut) -> list[ListedItem]:
         if fan_out.items is None:
@@ -277,9 +293,11 @@ class Contents:
         return found
 
     def current_fan_outs(self) -> list[FanOut]:
-        fan_outs = list(self.fan_outs.values())
-        replaced = {each.replaces for each in fan_outs}
-        return [each for each in fan_outs if each.id not in replaced]
+        return [each for each in list(self.fan_outs.values()) if each.id not in self._replaced]
+
+    def current_fan_out(self, task_or_target: str) -> FanOut | None:
+        found = self._fan_outs_of.get(task_or_target, ())
+        return next((each for each in found if each.id not in self._replaced), None)
 
     def round_of(self, task: str) -> int:
         return self.rounds[task].number if task in self.rounds else self.version2_rounds.get(task, 0)
