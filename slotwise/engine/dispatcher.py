@@ -18,8 +18,11 @@ from slotwise.engine.slots import Queue, Ready, Slots
 from slotwise.engine.units import Past, TaskRun, Unit
 from slotwise.state.history import History
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, UNKNOWN
+from slotwise.values.items import Item
 
 _UNDER_WAY = (Past.RUNNING, Past.REMOVED)
+# The longest that a slot is kept for a task whose target is being checked.
+RESERVED_SECONDS = 1.0
 
 
 @dataclass
@@ -44,6 +47,8 @@ class Dispatcher:
         self._routines, self._history, self._observer, self._call = routines, history, observer, call
         self._tasks: dict[TaskRun, _Units] = {}
         self._ready: Ready[Unit] = Ready()
+        # For each task that is getting ready, a queue whose one entry stands for its first unit.
+        self._reserved: dict[TaskRun, Queue[Unit]] = {}
         self._in_slots: set[Unit] = set()
         # The tasks whose queues must be looked at again. Any thread that sets a stop adds to it.
         self._changed: deque[TaskRun] = deque()
@@ -55,11 +60,12 @@ class Dispatcher:
         # What is running already takes the first slots, so that it counts against the limits.
         units.sort(key=lambda unit: unit.past not in _UNDER_WAY)
         self._observer.units_queued(task, order, units)
+        self.end_reservation(task)
         if not units:
             return
         own, is_sequential = Slots(order.slots), task.spec.policy.sequential
         queue = Queue([] if is_delayed else units, own, task.shared_limits, is_sequential)
-        self._tasks[task] = _Units(queue, len(units), _expected_seconds(task, order))
+        self._tasks[task] = _Units(queue, len(units), _expected_seconds(order))
         task.stop.when_set(partial(self._changed.append, task))
         self._changed.append(task)
         for unit in units if is_delayed else []:
@@ -80,9 +86,29 @@ class Dispatcher:
                     self._give_up(units.queue)
                 self._ready.add(units.queue, self._priority)
         while queue := self._ready.pop(math.inf if only_own_slots else 0):
-            if queue.next:
+            if (unit := queue.next) and self._reserved.get(unit.task) is queue:
+                queue.take()
+            elif unit:
                 self._start(queue)
                 self._ready.add(queue, self._priority)
+
+    def reserve_a_slot(self, task: TaskRun, seconds: float) -> None:
+        """Between one task's last unit and the next task's first, a slot would go to work that could have waited.
+
+        `seconds` is the priority with which the reservation competes for one.
+        """
+        if seconds and task.pipeline.limits and not task.pipeline.item:
+            first = Unit(task, 0, "", Item({}, ""))
+            queue = self._reserved[task] = Queue([first], Slots(), tuple(task.pipeline.limits), False)
+            self._ready.add(queue, lambda _: seconds)
+            self._routines.after(RESERVED_SECONDS, partial(self.end_reservation, task, queue))
+
+    def end_reservation(self, task: TaskRun, only: Queue[Unit] | None = None) -> None:
+        if (queue := self._reserved.get(task)) and only in (None, queue):
+            del self._reserved[task]
+            if not queue.waiting:
+                queue.free_a_slot()
+            queue.waiting.clear()
 
     def free_the_slot(self, unit: Unit) -> None:
         if unit in self._in_slots:
@@ -102,7 +128,9 @@ class Dispatcher:
         """What runs already comes first, and then the unit with the longest path to the end of the run."""
         if unit.past in _UNDER_WAY:
             return math.inf
-        return self._tasks[unit.task].seconds[unit.position] + unit.task.seconds_after
+        task, units = unit.task, self._tasks[unit.task]
+        rest = task.expected_seconds * units.unfinished / len(task.units)
+        return max(units.seconds[unit.position], rest) + task.seconds_after
 
     def _start(self, queue: Queue[Unit]) -> None:
         self._in_slots.add(unit := queue.take())
@@ -175,10 +203,11 @@ class Dispatcher:
         units.unfinished -= 1
         if not units.unfinished:
             self._routines.set(units.finished)
+            if unit.task.is_awaited:
+                self.reserve_a_slot(unit.task, unit.task.seconds_after)
 
 
-def _expected_seconds(task: TaskRun, order: Order) -> list[float]:
-    """Without a duration of its own, a unit counts as long as its whole task. Its task then keeps its own order."""
-    if order.unit or all(size is None for size in order.sizes):
-        return [task.pipeline.call.seconds.get(task.spec.name, 0.0)] * len(order.sizes)
-    return order.estimates
+def _expected_seconds(order: Order) -> list[float]:
+    """A weight is no duration, and an order with no history has none."""
+    is_known = not order.unit and any(size is not None for size in order.sizes)
+    return order.estimates if is_known else [0.0] * len(order.sizes)

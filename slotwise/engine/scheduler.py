@@ -104,6 +104,8 @@ class Scheduler:
         for need in task.needs:
             yield need.ended
         began, is_new_end = self._routines.now, False
+        if not task.round.end:
+            self._dispatcher.reserve_a_slot(task, task.expected_seconds + task.seconds_after)
         try:
             if not (end := (yield from self._keep_or_run(task))):
                 end, is_new_end = End(SUCCEEDED, True), True
@@ -122,6 +124,7 @@ class Scheduler:
         # A task that has not run this time may have left runs in an earlier attempt.
         self._follow(task.path, task.pipeline)
         self._report(task, end)
+        self._dispatcher.end_reservation(task)
         self._dispatcher.let_the_next_item_in(task)
         self._observer.task_ended(task)
         self._routines.set(task.ended)

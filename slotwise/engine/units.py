@@ -180,6 +180,16 @@ class TaskRun:
         return makespan(sorted(seconds, reverse=True), self.slots)
 
     @property
+    def is_awaited(self) -> bool:
+        """Whether another task waits for this one and no other."""
+        needs = (each.needs for each in self.pipeline.tasks.values() if self in each.needs)
+        return any(all(need is self or need.ended.is_set for need in each) for each in needs)
+
+    @property
+    def expected_seconds(self) -> float:
+        return self.pipeline.call.seconds.get(self.spec.name, 0.0)
+
+    @property
     def seconds_after(self) -> float:
         """How long the run is expected to go on after this task, were there no shortage of slots."""
         return sum(each.pipeline.seconds_after[each.spec.name] for each in self.with_callers())

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -106,7 +107,12 @@ def test_a_number_lets_that_many_items_fail(run, step, allowed, state):
 
 def test_a_step_takes_when_expect_and_run_on_for_its_own_item(run, step):
     steps = [
-        python("copy", when="item.name != 'a'", param={"gives": "${{ item.name }}"}, expect="output != 'c'"),
+        python(
+            "copy",
+            when="${{ item.name != 'a' }}",
+            param={"gives": "${{ item.name }}"},
+            expect="${{ output != 'c' }}",
+        ),
         python("merge"),
         python("undo", run_on="failure", param={"why": "${{ steps.copy.state }}"}),
     ]
@@ -148,7 +154,7 @@ def test_after_a_kill_each_step_is_rejoined_and_a_cancel_reaches_it(run, factory
         with forked(["pipeline", "run", "p.yaml", "--resume"], stdout=log, stderr=log) as process:
             jobs(factory, "copy-b")[0].finish()
             wait_until(lambda: running() == ["copy-c", "merge-a", "merge-b"])
-            process.terminate()
+            process.send_signal(signal.SIGINT)
             process.wait()
 
     assert not running() and set(starts(factory).values()) == {1} and len(factory.jobs) == 5
@@ -164,7 +170,7 @@ def test_steps_of_sql_and_of_another_pipeline_and_the_forecast_of_the_next_run(r
     insert = {"connection": "w.duckdb", "query": "INSERT INTO t VALUES (:name)"}
     call = {"file": "child.yaml", "param": {"t": "${{ item.name }}"}}
     steps = [{"name": "insert", "sql": insert}, {"name": "call", "concurrency": 1, "pipeline": call}]
-    tasks = [load(*steps), step("report", "load"), {"name": "aside", "when": "false", **step("aside")}]
+    tasks = [load(*steps), step("report", "load"), {"name": "aside", "when": "${{ false }}", **step("aside")}]
     assert "no predicted time" in run(tasks, "--plan").stderr and not step.names
 
     assert run(tasks).returncode == 0
