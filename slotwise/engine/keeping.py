@@ -60,6 +60,8 @@ def list_units(task: TaskRun, history: History) -> list[Unit]:
 
 def check_changes(task: TaskRun, history: History) -> None:
     """Raise where keeping what the task has done would pass an old result off as the new one."""
+    if not is_chosen(task, history):
+        return
     round, kept = task.round, [unit for unit in task.units if unit.past == Past.KEPT]
     edited = {unit for unit in kept if unit.record and _differ(unit.record.definition, task.spec.definition)}
     differing = [u for u in kept if u.record and _differ(u.record.inputs, task.work.inputs[u.position])]

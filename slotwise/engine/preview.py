@@ -148,14 +148,6 @@ class _Watcher(a.Observer):
         self.found, self._keeps_changed = Preview([], {}, {}), keeps_changed
 
     def task_ended(self, task: TaskRun) -> None:
-        is_edited = task.had_succeeded and task.spec.definition and task.before.definition
-        if (
-            task.is_undecided
-            and not task.units
-            and is_edited
-            and task.before.definition != task.spec.definition
-        ):
-            task.changed = "it has succeeded, and has since been edited"
         if task.changed and not self._keeps_changed:
             self.found.changed.setdefault(task.title, task.changed)
         if task.reason and task.end.state == SUCCEEDED:

@@ -103,10 +103,11 @@ class Scheduler:
             yield need.ended
         began, is_new_end = self._routines.now, False
         try:
-            if not (end := self._held_back(task) or (yield from self._keep_or_run(task))):
+            if not (end := (yield from self._keep_or_run(task))):
                 end, is_new_end = End(SUCCEEDED, True), True
         except Undecided:
             end, is_new_end, task.is_undecided = End(SUCCEEDED, True), True, True
+            keeping.check_changes(task, self._history)
         except Exception as error:
             is_stopped, text = (
                 task.pipeline.stop.is_set(),
@@ -154,27 +155,28 @@ class Scheduler:
     def _keep_or_run(self, task: TaskRun) -> Routine[End | None]:
         """Returns the end that the task keeps, or None where it has succeeded now. Raises where it has failed."""
         history, is_chosen = self._history, keeping.is_chosen(task, self._history)
-        task.reason = keeping.why_out_of_date(task, history)
-        if task.reason:
-            yield from self._begin_anew(task)
-        last = task.round.end
         try:
+            if end := self._held_back(task):
+                return end
+            yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
             if task.spec.kind:
                 scope = scope_of(task.pipeline, [task.spec.options, task.spec.for_each], history, task)
                 task.work = yield ListItems(task, scope)
         except Exception:
-            if not last or (is_chosen and (task.had_succeeded or not last.passed)):
+            # Where its `when` has raised, this has not been asked yet.
+            yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
+            if not (last := task.round.end) or (is_chosen and (task.had_succeeded or not last.passed)):
                 raise
             # Its end stands all the same. The unit has no output, so a task that reads one gets an error.
             task.units = [Unit(task, 0, "", Item({}, ""))]
             return last
+        last = task.round.end
         task.units = keeping.list_units(task, history)
-        if is_chosen and not keeping.is_allowed_failure(task):
+        if not keeping.is_allowed_failure(task):
             keeping.check_changes(task, history)
         if not (last and keeping.stands(task, history)):
             if task.round.is_rejected:
-                task.reason = "its output was not as expected"
-                yield from self._begin_anew(task)
+                yield from self._begin_anew(task, "its output was not as expected")
                 task.units = keeping.list_units(task, history)
             yield from self._work(task)
             if task.has_worked or not task.had_succeeded:
@@ -205,7 +207,7 @@ class Scheduler:
             if task.has_items or not task.units or not (unit := task.units[0]).take_retry():
                 raise wrong
             self._dispatcher.announce_retry(unit, wrong.message)
-            yield from self._begin_anew(task)
+            yield from self._begin_anew(task, "its output was not as expected")
             self._set_round(task, began=self._history.tick())
             task.units = [
                 Unit(task, 0, unit.key, unit.item, failures=unit.failures, run=Run(FAILED, error=str(wrong)))
@@ -275,7 +277,11 @@ class Scheduler:
             task.is_undecided = True
         return Outcome(Run(SUCCEEDED, duration=seconds), result)
 
-    def _begin_anew(self, task: TaskRun) -> Routine[None]:
+    def _begin_anew(self, task: TaskRun, reason: str) -> Routine[None]:
+        """If there is a reason, nothing that the task has done so far counts any more."""
+        if not reason:
+            return
+        task.reason = reason
         yield from self._follow(self._under(task.path), task.pipeline.stop)
         task.round = Round(task.round.number + 1, worked=task.round.worked)
         task.had_succeeded = False
