@@ -92,17 +92,19 @@ def stands(task: TaskRun, history: History) -> bool:
     # A pipeline that was called is always looked into, because its own tasks and items may have changed.
     if is_whole(task):
         return not task.work.calls and (_is_same_list(task) or not is_chosen(task, history))
-    return is_allowed_failure(task) or not is_chosen(task, history)
+    return is_allowed_failure(task, history) or not is_chosen(task, history)
 
 
 def is_whole(task: TaskRun) -> bool:
     return task.had_succeeded and all(unit.past == Past.KEPT for unit in task.units)
 
 
-def is_allowed_failure(task: TaskRun) -> bool:
-    """Later tasks have gone by such a failure, so it stands for as long as the task has the same items."""
-    end = task.round.end
-    return bool(end and end.passed and end.state != SUCCEEDED) and _is_same_list(task)
+def is_allowed_failure(task: TaskRun, history: History) -> bool:
+    """Later tasks have gone by such a failure. It stands until the items change, or a called task is asked for."""
+    if not (end := task.round.end) or not end.passed or end.state == SUCCEEDED:
+        return False
+    asked = (at for name, at in history.asked_again.items() if name.startswith(f"{task.title}/"))
+    return _is_same_list(task) and max(asked, default=0) <= task.round.worked
 
 
 def items_digest(work: Work) -> str:

@@ -172,7 +172,7 @@ class Scheduler:
             return last
         last = task.round.end
         task.units = keeping.list_units(task, history)
-        if not keeping.is_allowed_failure(task):
+        if not keeping.is_allowed_failure(task, history):
             keeping.check_changes(task, history)
         if not (last and keeping.stands(task, history)):
             if task.round.is_rejected:
