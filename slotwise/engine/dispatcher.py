@@ -79,7 +79,7 @@ class Dispatcher:
                 self._routines.start(self._attempt(queue.take()))
                 continue
             unit = queue.waiting.popleft()
-            if not (unit.failures or unit.past == Past.KEPT):
+            if not unit.failures:
                 unit.run = Run(NOT_STARTED)
             self._finish(unit)
 

@@ -109,16 +109,7 @@ class Scheduler:
             end, is_new_end, task.is_undecided = End(SUCCEEDED, True), True, True
             keeping.check_changes(task, self._history)
         except Exception as error:
-            is_stopped, text = (
-                task.pipeline.stop.is_set(),
-                task.pipeline.call.explain(task.spec, explained(error)),
-            )
-            end = End(
-                CANCELLED if is_stopped else FAILED, task.spec.allow_failure and not is_stopped, error=text
-            )
-            # A task that was refused for a change has done nothing, and must be refused again.
-            is_new_end = not task.changed or self._history.request.keep_changed
-            end = end if is_new_end else replace(end, passed=False)
+            end, is_new_end = self._failure(task, error)
         if is_new_end:
             end = replace(end, seconds=self._routines.now - began)
             self._set_round(task, began=task.round.began or self._history.tick(), worked=self._history.tick())
@@ -129,6 +120,18 @@ class Scheduler:
         self._history.report(task.name, end)
         self._observer.task_ended(task)
         self._routines.set(task.ended)
+
+    def _failure(self, task: TaskRun, error: Exception) -> tuple[End, bool]:
+        """The end of a task that has raised, and whether that is a new end."""
+        is_stopped, last = task.pipeline.stop.is_set(), task.round.end
+        if is_stopped and last and last.passed:
+            # It was only being looked into, and has begun no new work.
+            return last, False
+        # A task that was refused for a change has done nothing, and must be refused again.
+        is_refused = bool(task.changed) and not self._history.request.keep_changed
+        passed = task.spec.allow_failure and not (is_stopped or is_refused)
+        text = task.pipeline.call.explain(task.spec, explained(error))
+        return End(CANCELLED if is_stopped else FAILED, passed, error=text), not is_refused
 
     def _held_back(self, task: TaskRun) -> End | None:
         """The end of a task that is not to run."""
@@ -261,6 +264,8 @@ class Scheduler:
         yield from self._pipeline(called)
         tasks = called.tasks.values()
         if not called.has_passed:
+            if unit.past == Past.KEPT and task.stop.is_set() and not any(each.has_begun for each in tasks):
+                return Outcome(Run(NOT_STARTED))
             ends = {each.spec.name: each.end for each in tasks}
             error = pipeline_failure(called.plan.name, ends, "" if task.stop.is_set() else stop.reason)
             return Outcome(Run(CANCELLED if task.stop.is_set() else FAILED, error=error))
