@@ -15,7 +15,7 @@ from slotwise.engine.routines import Event, Routine, Routines
 from slotwise.engine.slots import Queue, Slots
 from slotwise.engine.units import Past, TaskRun, Unit
 from slotwise.state.history import History
-from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, UNKNOWN
+from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, UNKNOWN
 
 _UNDER_WAY = (Past.RUNNING, Past.REMOVED)
 
@@ -79,7 +79,9 @@ class Dispatcher:
                 self._routines.start(self._attempt(queue.take()))
                 continue
             unit = queue.waiting.popleft()
-            if not unit.failures:
+            if unit.failures:
+                record_unit(unit, self._history)
+            else:
                 unit.run = Run(NOT_STARTED)
             self._finish(unit)
 
@@ -94,6 +96,8 @@ class Dispatcher:
             else:
                 for each in task.with_callers():
                     each.has_worked = True
+                # After a kill, this says which inputs the run was started with.
+                record_unit(unit, self._history, Run(RUNNING))
                 outcome = yield Try(unit)
         except Exception as error:
             outcome = Outcome(
@@ -109,6 +113,9 @@ class Dispatcher:
             self._delay(unit)
         self._observer.unit_ended(unit, is_retried)
         if not is_retried:
+            # A kept pipeline that a stop has kept from being looked into stays as it was.
+            if not (unit.past == Past.KEPT and outcome.run.state == NOT_STARTED):
+                record_unit(unit, self._history)
             self._finish(unit)
 
     def _delay(self, unit: Unit) -> None:
@@ -119,8 +126,6 @@ class Dispatcher:
         )
 
     def _finish(self, unit: Unit) -> None:
-        if unit.past != Past.REMOVED and unit.run and unit.run.state != NOT_STARTED:
-            record_unit(unit, self._history)
         units = self._tasks[unit.task]
         units.unfinished -= 1
         if not units.unfinished:

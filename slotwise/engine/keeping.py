@@ -9,7 +9,7 @@ from slotwise.common.text import count
 from slotwise.engine.results import Run
 from slotwise.engine.units import Past, TaskRun, Unit, Work
 from slotwise.state.history import History
-from slotwise.state.ledger.task_records import SUCCEEDED, WAITING, UnitRecord
+from slotwise.state.ledger.task_records import RUNNING, SUCCEEDED, WAITING, UnitRecord
 
 MOST_ITEMS_NAMED = 5
 MOST_ERROR_CHARACTERS = 2000
@@ -62,24 +62,28 @@ def check_changes(task: TaskRun, history: History) -> None:
     """Raise where keeping what the task has done would pass an old result off as the new one."""
     if not is_chosen(task, history):
         return
-    round, kept = task.round, [unit for unit in task.units if unit.past == Past.KEPT]
-    edited = {unit for unit in kept if unit.record and _differ(unit.record.definition, task.spec.definition)}
-    differing = [u for u in kept if u.record and _differ(u.record.inputs, task.work.inputs[u.position])]
-    is_edited = task.had_succeeded and _differ(round.definition, task.spec.definition)
+    # A run that was going at a kill is followed and then kept, so it counts like one that has succeeded.
+    kept = {u: u.record for u in task.units if u.record and u.record.state in (SUCCEEDED, RUNNING)}
+    edited = [unit for unit, record in kept.items() if _differ(record.definition, task.spec.definition)]
+    differing = [
+        unit
+        for unit, record in kept.items()
+        if _differ(record.inputs, task.work.inputs[unit.position])
+        and not _differ(record.definition, task.spec.definition)
+    ]
     if _is_part_of_a_kept_item(task):
-        task.ran_before_an_edit = len(edited.union(differing))
+        task.ran_before_an_edit = len(edited + differing)
         return
-    task.ran_before_an_edit = len(edited)
-    if is_edited:
+    task.ran_before_an_edit = sum(unit.past == Past.KEPT for unit in edited)
+    done = "succeeded" if all(unit.past == Past.KEPT for unit in differing) else "started"
+    if task.had_succeeded and _differ(task.round.definition, task.spec.definition):
         task.changed = "it has succeeded, and has since been edited"
-    elif differing := [unit for unit in differing if unit not in edited]:
-        task.changed = "it has succeeded, and its inputs are now others"
-        if task.has_items:
-            labels = ", ".join(unit.label for unit in differing[:MOST_ITEMS_NAMED])
-            more = " and others" if differing[MOST_ITEMS_NAMED:] else ""
-            task.changed = (
-                f"{count(len(differing), 'item')} succeeded with other inputs than now: {labels}{more}"
-            )
+    elif differing and task.has_items:
+        labels = ", ".join(unit.label for unit in differing[:MOST_ITEMS_NAMED])
+        more = " and others" if differing[MOST_ITEMS_NAMED:] else ""
+        task.changed = f"{count(len(differing), 'item')} {done} with other inputs than now: {labels}{more}"
+    elif differing:
+        task.changed = f"it has {done}, and its inputs are now others"
     if task.changed and not history.request.keep_changed:
         raise SlotwiseError(
             f"Nothing was started, because {task.changed}.",
@@ -111,9 +115,11 @@ def items_digest(work: Work) -> str:
     return digest(sorted(work.keys))
 
 
-def record_unit(unit: Unit, history: History) -> None:
+def record_unit(unit: Unit, history: History, run: Run | None = None) -> None:
     """Record where the unit stands. For a kept one, that accepts the task's definition and inputs as they now are."""
-    task, run = unit.task, unit.run or Run(WAITING)
+    if unit.past == Past.REMOVED:
+        return
+    task, run = unit.task, run or unit.run or Run(WAITING)
     inputs, position = task.work.inputs[unit.position], unit.record.position if unit.record else None
     error, definition = run.error and run.error[:MOST_ERROR_CHARACTERS], task.spec.definition
     record = UnitRecord(unit.label, run.state, inputs, definition, run.duration, error, unit.stored, position)

@@ -179,7 +179,7 @@ class Overview:
             label = (item.label or _label(records)) + (" (removed)" if identity in removed else "")
             row = self._from_the_ledger(StatusRow(task, label, ""), copy.name, records)
             unit = self.contents.units.get(fan_out.task or "", {}).get(identity)
-            if unit and identity not in begun:
+            if unit and unit.state != RUNNING and identity not in begun:
                 row = replace(row, state=unit.state, duration=unit.seconds, error=unit.error)
             yield row, version, records
 

@@ -18,7 +18,7 @@ from slotwise.engine.standing import Standing, standing_of
 from slotwise.engine.units import Call, Past, TaskRun, Unit
 from slotwise.state.history import History
 from slotwise.state.ledger.records import Contents, FanOut, ListedItem
-from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, SKIPPED, SUCCEEDED
+from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, SKIPPED, SUCCEEDED
 from slotwise.values.items import load_items
 
 KEEP, FOLLOW, RUN, SKIP, CHANGED, DECIDE = "keep", "follow", "run", "skip", "changed", "decide later"
@@ -194,7 +194,7 @@ def _step(unit: Unit) -> tuple[str, str]:
     ):
         return KEEP, "it succeeded before the edit"
     if unit.past == Past.UNFINISHED and record:
-        return RUN, f"it ended as {record.state}"
+        return RUN, "it was interrupted" if record.state == RUNNING else f"it ended as {record.state}"
     return _STEPS.get(unit.past) or (RUN, task.reason or "it has not run")
 
 

@@ -232,8 +232,8 @@ class Scheduler:
                 unit.past = Past.RUNNING
             elif unit.position in opened.succeeded:
                 unit.past = Past.KEPT
-            if unit.past == Past.KEPT or task.work.calls:
-                self._record_if_known(unit)
+            if task.work.calls or (unit.record and unit.record.state in (SUCCEEDED, RUNNING)):
+                keeping.record_unit(unit, self._history)
         task.removed = [
             Unit(task, at, label, Item({}, label), Past.REMOVED)
             for at, label in enumerate(opened.removed, len(task.units))
@@ -244,10 +244,6 @@ class Scheduler:
         for position, outcome in outcomes.items():
             unit = task.units[position]
             unit.run, unit.result, unit.stored = outcome
-            keeping.record_unit(unit, self._history)
-
-    def _record_if_known(self, unit: Unit) -> None:
-        if unit.record or unit.task.work.calls:
             keeping.record_unit(unit, self._history)
 
     def _call(self, unit: Unit) -> Routine[Outcome]:
@@ -311,8 +307,8 @@ class Scheduler:
     def _accept(self, task: TaskRun, end: End) -> None:
         """Record the task's end, as of its definition and its items now."""
         for unit in task.units if task.changed or task.ran_before_an_edit else []:
-            if unit.past == Past.KEPT:
-                self._record_if_known(unit)
+            if unit.past == Past.KEPT and unit.record:
+                keeping.record_unit(unit, self._history)
         items = keeping.items_digest(task.work) if task.units or end.state == SUCCEEDED else None
         self._set_round(task, end=end, definition=task.spec.definition, items=items)
 
