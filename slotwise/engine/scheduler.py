@@ -14,7 +14,6 @@ from slotwise.engine.actions import (
     Action,
     AwaitPast,
     Close,
-    Follow,
     ListItems,
     Observer,
     Open,
@@ -22,6 +21,7 @@ from slotwise.engine.actions import (
     Outcome,
 )
 from slotwise.engine.dispatcher import Dispatcher
+from slotwise.engine.left_running import LeftRunning
 from slotwise.engine.results import Run, pipeline_failure, units_failure
 from slotwise.engine.retry import explained
 from slotwise.engine.routines import Event, Routine, Routines
@@ -46,8 +46,7 @@ class Scheduler:
     def __init__(self, call: Call, path: str, history: History, stop: Stop, observer: Observer) -> None:
         self._history, self._observer, self._routines = history, observer, Routines()
         self._dispatcher = Dispatcher(self._routines, history, observer, self._call)
-        # The paths under which earlier attempts left runs going. The Event is that of following them to their end.
-        self._left_running: dict[str, Event | None] = dict.fromkeys(sorted(history.left_running()))
+        self._left = LeftRunning(self._routines, history.left_running())
         self._opening: set[Action] = set()
         self.root = PipelineRun(call, path, stop, history.round)
         self.is_done = False
@@ -61,7 +60,7 @@ class Scheduler:
             self._opening.update(each for each in asked if isinstance(each, ListItems | Open))
             found += asked
             # What runs already must get its slots of `max_active_tasks` back before new work takes them.
-            self._dispatcher.fill_slots(only_own_slots=bool(self._left_running and self._opening))
+            self._dispatcher.fill_slots(only_own_slots=bool(self._left and self._opening))
             if not self._routines.can_advance:
                 return found
 
@@ -76,7 +75,7 @@ class Scheduler:
 
     def _run(self) -> Routine[None]:
         yield from self._pipeline(self.root)
-        yield from self._follow([path for path in self._left_running if not path], self.root.stop)
+        yield from self._follow("", self.root)
         self.is_done = True
 
     def _pipeline(self, pipeline: PipelineRun) -> Routine[None]:
@@ -86,16 +85,15 @@ class Scheduler:
             self._history.report(task.name, end if end and end.passed else End(WAITING))
         self._observer.pipeline_began(pipeline)
         # A task that has been renamed, or set to run anew, must not run beside its old copy.
-        current = self._under(*(task.path for task in tasks))
-        yield from self._follow(
-            [path for path in self._under(pipeline.path) if path not in current], pipeline.stop
+        current = self._left.under(*(task.path for task in tasks))
+        yield from self._left.follow(
+            [path for path in self._left.under(pipeline.path) if path not in current], pipeline
         )
         for task in tasks:
             self._routines.start(self._task(task))
         for task in tasks:
             yield task.ended
-        # A task that was skipped this time may have left runs in an earlier attempt.
-        yield from self._follow(self._under(pipeline.path), pipeline.stop)
+        yield from self._follow(pipeline.path, pipeline)
         self._observer.pipeline_ended(pipeline)
 
     def _task(self, task: TaskRun) -> Routine[None]:
@@ -117,6 +115,8 @@ class Scheduler:
         task.end, task.worked = end, task.round.worked
         if end.state == SKIPPED:
             task.worked = max([task.worked, *(need.worked for need in task.needs)])
+        # A task that has not run this time may have left runs in an earlier attempt.
+        self._follow(task.path, task.pipeline)
         self._history.report(task.name, end)
         self._observer.task_ended(task)
         self._routines.set(task.ended)
@@ -221,12 +221,14 @@ class Scheduler:
         opened: Opened = yield Open(task)
         if task.work.calls and task.has_items:
             places = {self._path_of(unit).rpartition("/")[2]: unit.position for unit in task.units}
-            left = {path.removeprefix(f"{task.path}/").partition("/")[0] for path in self._under(task.path)}
+            left = {
+                path.removeprefix(f"{task.path}/").partition("/")[0] for path in self._left.under(task.path)
+            }
             opened = Opened(
                 opened.order, (), {places[key] for key in left & places.keys()}, sorted(left - {*places})
             )
         elif not task.work.calls:
-            self._left_running.pop(task.path, None)
+            self._left.hand_over(task.path)
         for unit in task.units:
             if unit.past != Past.KEPT and unit.position in opened.running:
                 unit.past = Past.RUNNING
@@ -250,7 +252,7 @@ class Scheduler:
         """One attempt at a unit whose work is another pipeline."""
         task, began, stop = unit.task, self._routines.now, Stop(unit.task.stop)
         if unit.past == Past.REMOVED:
-            yield from self._follow(self._under(self._path_of(unit)), stop)
+            yield from self._follow(self._path_of(unit), task.pipeline, stop)
             return Outcome(Run(SUCCEEDED))
         if limit := task.spec.policy.try_timeout:
             self._routines.after(limit, partial(stop.set, f"The attempt timed out after {duration(limit)}"))
@@ -283,7 +285,7 @@ class Scheduler:
         if not reason:
             return
         task.reason = reason
-        yield from self._follow(self._under(task.path), task.pipeline.stop)
+        yield from self._follow(task.path, task.pipeline)
         task.round = Round(task.round.number + 1, worked=task.round.worked)
         task.had_succeeded = False
         self._history.set_round(task.name, task.round)
@@ -299,10 +301,11 @@ class Scheduler:
             self._history.report(each.name, End(RUNNING))
             self._observer.task_began(each)
         # What depends on the task, such as a clean-up that an earlier attempt began, must not run beside it.
-        for each in callers if self._left_running else []:
-            later = each.pipeline.plan.with_dependents([each.spec.name]) - {each.spec.name}
-            paths = self._under(*(each.pipeline.tasks[name].path for name in later))
-            yield from self._follow(paths, each.pipeline.stop)
+        for each in callers:
+            if self._left.under(each.pipeline.path):
+                later = each.pipeline.plan.with_dependents([each.spec.name]) - {each.spec.name}
+                paths = self._left.under(*(each.pipeline.tasks[name].path for name in later))
+                yield from self._left.follow(paths, each.pipeline)
 
     def _accept(self, task: TaskRun, end: End) -> None:
         """Record the task's end, as of its definition and its items now."""
@@ -316,24 +319,8 @@ class Scheduler:
         task.round = replace(task.round, **changes)  # type: ignore[arg-type]
         self._history.set_round(task.name, task.round)
 
-    def _follow(self, paths: list[str], stop: Stop) -> Routine[None]:
-        def follow(path: str, over: Event) -> Routine[None]:
-            yield Follow(path, stop)
-            del self._left_running[path]
-            self._routines.set(over)
-
-        events = []
-        for path in paths:
-            if not (event := self._left_running[path]):
-                event = self._left_running[path] = Event()
-                self._routines.start(follow(path, event))
-            events.append(event)
-        yield from events
-
-    def _under(self, *paths: str) -> list[str]:
-        """Those of the paths with runs left going that are one of these, or lie under one."""
-        starts = tuple(f"{path}/" for path in paths)
-        return [each for each in self._left_running if f"{each}/".startswith(starts)]
+    def _follow(self, path: str, pipeline: PipelineRun, stop: Stop | None = None) -> list[Event]:
+        return self._left.follow(self._left.under(path), pipeline, stop)
 
     @staticmethod
     def _path_of(unit: Unit) -> str:

@@ -4,6 +4,7 @@ A task's *path* is `PIPELINE/TASK`, with `#ROUND` after it once it has been run 
 calls lie under that path, and under their item's key where it has items.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -79,10 +80,10 @@ class History:
     def load(self, stored: Record) -> dict[str, Any]:
         return self._version2.result(stored, self._load)
 
-    def left_running(self) -> set[str]:
-        """The paths of the tasks with unfinished attempts. Version 1 of the ledger named no task, and gives ""."""
+    def left_running(self) -> Counter[str]:
+        """The unfinished attempts under each task's path. Version 1 of the ledger named no task, and gives ""."""
         fan_outs = list(self.contents.fan_outs.values())
-        return {each.task or "" for each, _ in self.contents.unfinished(fan_outs[::-1])}
+        return Counter(each.task or "" for each, _ in self.contents.unfinished(fan_outs[::-1]))
 
 
 class NoHistory(History):
