@@ -28,10 +28,10 @@ def why_out_of_date(task: TaskRun, history: History) -> str:
     began, pipeline = task.round.began, task.pipeline
     if began is None or not is_chosen(task, history):
         return ""
-    asked = [name for name, each in pipeline.tasks.items() if history.asked_again.get(each.title, 0) > began]
-    if task.spec.name in asked:
+    if history.asked_again.get(task.title, 0) > began:
         return "it was asked to run again"
-    asked = [name for name in asked if pipeline.tasks[name].title not in history.asked_alone]
+    times = history.asked_with_dependents
+    asked = [name for name, each in pipeline.tasks.items() if times.get(each.title, 0) > began]
     if task.spec.name in pipeline.plan.with_dependents(asked):
         return "it depends on a task that was asked to run again"
     newer = [

@@ -30,8 +30,8 @@ class History:
         self._version2 = version2.Tasks(contents)
         # For each task that someone has asked to run again, when they last did.
         self.asked_again: dict[str, int] = {}
-        # Those of them whose dependents were not asked for.
-        self.asked_alone: set[str] = set()
+        # The same, for the requests that included the task's dependents.
+        self.asked_with_dependents: dict[str, int] = {}
         self.request = Resume()
         self._clock = max((max(each.began or 0, each.worked) for each in self._rounds.values()), default=0)
         for request in contents.resumes:
@@ -50,9 +50,7 @@ class History:
     def take(self, request: Resume) -> None:
         self.request, self._clock = request, max(self._clock, request.at)
         self.asked_again |= dict.fromkeys(request.again, request.at)
-        self.asked_alone = self.asked_alone.difference(request.again).union(
-            request.again if request.only else ()
-        )
+        self.asked_with_dependents |= dict.fromkeys(() if request.only else request.again, request.at)
 
     def round(self, task: str) -> Round:
         """`task` is a path without its own round."""
