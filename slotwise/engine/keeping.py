@@ -1,6 +1,6 @@
 """What a resume keeps: the rules of the table in docs/operating.md, with no I/O."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from slotwise.common.digest import digest
@@ -131,15 +131,34 @@ def _is_same_list(task: TaskRun) -> bool:
 
 
 def _keys(work: Work, records: Mapping[str, UnitRecord]) -> Sequence[str]:
-    """An item that has changed only in fields which are no input is the item that it was."""
-    unlisted: defaultdict[str | None, deque[str]] = defaultdict(deque)
-    for key in sorted(records.keys() - set(work.keys)) if records else []:
-        unlisted[records[key].inputs].append(key)
-    if not unlisted:
+    """The key under which each item is recorded, which may be that of an item that is no longer listed."""
+    if not (unlisted := sorted(records.keys() - set(work.keys))):
         return work.keys
+
+    def progress(key: str) -> int:
+        return {SUCCEEDED: 2, RUNNING: 1}.get(records[key].state, 0) if key in records else 0
+
+    # A key is the digest of the item, an `x`, and which of the equal items it is.
+    counts = Counter(key.partition("x")[0] for key in work.keys)
+    equal: defaultdict[str, list[str]] = defaultdict(list)
+    by_inputs: defaultdict[str | None, deque[str]] = defaultdict(deque)
+    for key in [*work.keys, *unlisted]:
+        if (item := key.partition("x")[0]) in counts:
+            equal[item].append(key)
+        else:
+            by_inputs[records[key].inputs].append(key)
+    # Where some of several equal items are removed, those that have got furthest stay.
+    staying = {
+        item: deque(
+            sorted(sorted(keys, key=progress, reverse=True)[: counts[item]], key=lambda k: (len(k), k))
+        )
+        for item, keys in equal.items()
+    }
+    keys = (staying[key.partition("x")[0]].popleft() for key in work.keys)
+    # An item that has changed only in fields which are no input is the item that it was.
     return [
-        unlisted[inputs].popleft() if key not in records and unlisted[inputs] else key
-        for key, inputs in zip(work.keys, work.inputs, strict=True)
+        by_inputs[inputs].popleft() if key not in records and by_inputs[inputs] else key
+        for key, inputs in zip(keys, work.inputs, strict=True)
     ]
 
 
