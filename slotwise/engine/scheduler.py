@@ -173,9 +173,8 @@ class Scheduler:
             # Its end stands all the same. The unit has no output, so a task that reads one gets an error.
             task.units = [Unit(task, 0, "", Item({}, ""))]
             return last
-        last = task.round.end
-        task.units = keeping.list_units(task, history)
-        if not keeping.is_allowed_failure(task, history):
+        last, task.units = task.round.end, keeping.list_units(task, history)
+        if not (keeping.is_allowed_failure(task, history) or task.round.is_rejected):
             keeping.check_changes(task, history)
         if not (last and keeping.stands(task, history)):
             if task.round.is_rejected:
