@@ -91,11 +91,11 @@ class Dispatcher:
             if task.spec.policy.limit and unit.past != Past.KEPT:
                 lease = yield TakeLease(unit)
             self._observer.unit_began(unit)
+            for each in task.with_callers() if unit.past != Past.KEPT else []:
+                each.has_worked = True
             if task.work.calls:
                 outcome = yield from self._call(unit)
             else:
-                for each in task.with_callers():
-                    each.has_worked = True
                 # After a kill, this says which inputs the run was started with.
                 record_unit(unit, self._history, Run(RUNNING))
                 outcome = yield Try(unit)
