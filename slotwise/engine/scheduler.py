@@ -48,6 +48,8 @@ class Scheduler:
         self._dispatcher = Dispatcher(self._routines, history, observer, self._call)
         self._left = LeftRunning(self._routines, history.left_running())
         self._opening: set[Action] = set()
+        # The tasks that a stop has left with their earlier end. Their items and outputs have not been looked at.
+        self._passed_over: set[TaskRun] = set()
         self.root = PipelineRun(call, path, stop, history.round)
         self.is_done = False
         self._routines.start(self._run())
@@ -126,6 +128,7 @@ class Scheduler:
         is_stopped, last = task.pipeline.stop.is_set(), task.round.end
         if is_stopped and last and last.passed:
             # It was only being looked into, and has begun no new work.
+            self._passed_over.add(task)
             return last, False
         # A task that was refused for a change has done nothing, and must be refused again.
         is_refused = bool(task.changed) and not self._history.request.keep_changed
@@ -138,6 +141,7 @@ class Scheduler:
         spec, needs, last = task.spec, [need.end for need in task.needs], task.round.end
         is_chosen = keeping.is_chosen(task, self._history)
         if task.pipeline.stop.is_set():
+            self._passed_over.add(task)
             return last if last and last.passed else End()
         if last and not is_chosen:
             return None
@@ -260,7 +264,7 @@ class Scheduler:
         )
         yield from self._pipeline(called)
         tasks = called.tasks.values()
-        if not called.has_passed:
+        if not called.has_passed or self._passed_over.intersection(tasks):
             if unit.past == Past.KEPT and task.stop.is_set() and not any(each.has_begun for each in tasks):
                 return Outcome(Run(NOT_STARTED))
             ends = {each.spec.name: each.end for each in tasks}
@@ -309,7 +313,7 @@ class Scheduler:
     def _accept(self, task: TaskRun, end: End) -> None:
         """Record the task's end, as of its definition and its items now."""
         for unit in task.units if task.changed or task.ran_before_an_edit else []:
-            if unit.past == Past.KEPT and unit.record:
+            if unit.past == Past.KEPT and unit.record and unit.succeeded:
                 keeping.record_unit(unit, self._history)
         items = keeping.items_digest(task.work) if task.units or end.state == SUCCEEDED else None
         self._set_round(task, end=end, definition=task.spec.definition, items=items)
