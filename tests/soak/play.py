@@ -12,7 +12,7 @@ from tests.soak.commands import Commands
 from tests.support.environment import OFFLINE
 from tests.support.processes import answers, free_port, prefect_server, wait_until
 
-KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline"]
+KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline", "model"]
 CHANCES = {
     "kill": 0.6,
     "freeze": 0.3,
@@ -35,7 +35,7 @@ DONE = [
         "second runs cancelled",
     ],
 ]
-BROKEN = ["duplicates", "orphans", "wrong rows", "over the limit", "unfinished"]
+BROKEN = ["duplicates", "orphans", "wrong rows", "over the limit", "unfinished", "unlike the model"]
 
 
 class Server:
@@ -93,6 +93,7 @@ def service(kind, name, folder, draw, cluster):
 
 def play(number, kind, seed, home, server, cluster, site):
     from tests.soak.deployed import deployed_round
+    from tests.soak.model import model_round
     from tests.soak.remote import remote_round
     from tests.soak.stocks import stock_round
 
@@ -101,11 +102,16 @@ def play(number, kind, seed, home, server, cluster, site):
     if kind == "pipeline":
         # A pipeline's items come from a stored output, which an edit of their file does not change.
         faults = [fault for fault in faults if fault != "edit"]
+    if kind == "model":
+        # Its history has failures and edits of its own.
+        faults = []
     folder = home / f"round-{number}"
     folder.mkdir()
     with Commands(folder) as commands:
         if kind == "stocks":
             counts = stock_round(draw, faults, commands, server)
+        elif kind == "model":
+            counts = model_round(draw.randrange(1_000_000), commands)
         else:
             with service(kind, folder.name, folder, draw, cluster) as remote:
                 if kind == "deployed":
