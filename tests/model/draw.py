@@ -49,7 +49,7 @@ def fate_of(seed, number, command, address, attempt, within=SIMULATED):
 def history(seed, within=SIMULATED):
     draw = random.Random(seed)
     pipeline, data, commands = _pipeline(draw, "main", 0, within), 0, []
-    for number in range(draw.randint(2, 5)):
+    for number in range(draw.choice([2, 2, 3, 3, 4, 5])):
         command = Command(pipeline, trouble=draw.choice([0, 0.15, 0.4] if number else [0.1, 0.25, 0.4]))
         if number and within.is_timed and draw.random() < 0.1:
             command = replace(commands[-1], verb="retry", again=None, only=False, interruption=None)

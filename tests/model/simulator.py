@@ -29,6 +29,7 @@ from slotwise.kinds.python import options as python_options
 from slotwise.pipelines.language.parameters import Parameter
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
+from slotwise.pipelines.schedule import dated_runs
 from slotwise.state.history import History
 from slotwise.state.ledger import attempts, outputs
 from slotwise.state.ledger.records import Contents, as_json
@@ -78,6 +79,7 @@ def simulated():
         (superseded, "reopen", reopen),
         (superseded, "POLL", 1.0),
         (parameters, "estimate", lambda _, items, __: service.process.durations(items)),
+        (dated_runs, "run_name", lambda *_: ""),
         (python_options, "code_of", lambda *_: ""),
     ]
     with ExitStack() as stack:
@@ -132,7 +134,8 @@ def _compare(process, model):
         require(not (turn.state and turn in turns[address]), f"{address} should not have had another turn.")
     for job, unit in process.watcher.jobs:
         # A plan takes all work to succeed, so it cannot foresee that an `expect` fails and is retried.
-        if not any(task.spec.expect and task.spec.policy.retries for task in unit.task.with_callers()):
+        specs = [task.spec for task in unit.task.with_callers()]
+        if not (any(each.expect for each in specs) and any(each.policy.retries for each in specs)):
             require(_step_of(unit) not in kept, f"The plan said that it keeps {job.address}.")
     left = [job.address for job in process.service.running()]
     require(how == "kills" or not left, f"{left} are left running.")
