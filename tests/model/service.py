@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from slotwise.engine.in_process import InProcess
 from slotwise.service import Adapter, Phase, Status
 from slotwise.state.ledger.outputs import encoded
+from tests.model.clock import EPOCH
 from tests.model.histories import CANCELLED, FAILED, RUNNING, SUCCEEDED
 
 
@@ -19,6 +20,8 @@ class Job:
     outcome: str
     output: list
     takes_a_slot: bool = True
+    # When its attempt began, which is in an earlier command if a kill came before the start was sent.
+    since: float = 0.0
 
     @property
     def state(self):
@@ -34,14 +37,15 @@ class Service:
     def running(self):
         return [job for job in self.jobs.values() if self.clock.seconds < job.end]
 
-    def start(self, key, text, dies_with_its_process):
+    def start(self, attempt, text, dies_with_its_process):
         address, fate = self.process.fate_of_the_next_job()
         now, outcome = self.clock.seconds, FAILED if fate.fails else SUCCEEDED
         job = Job(
             self.clock, address, text, dies_with_its_process, now, now + fate.seconds, outcome, fate.output
         )
+        job.since = (attempt.since - EPOCH).total_seconds()
         self.process.job_begins(job)
-        self.jobs[key] = job
+        self.jobs[attempt.key] = job
 
     def cancel(self, job):
         if job.state == RUNNING:
@@ -70,7 +74,7 @@ class Remote(Adapter):
     def start(self, attempt):
         self._service.clock.sleep(0)
         if not (self.idempotent and attempt.key in self._service.jobs):
-            self._service.start(attempt.key, attempt.parameters["text"], dies_with_its_process=False)
+            self._service.start(attempt, attempt.parameters["text"], dies_with_its_process=False)
         self._service.clock.sleep(0)
         return attempt.key
 
@@ -100,7 +104,7 @@ class Local(InProcess):
         raise NotImplementedError
 
     def start(self, attempt):
-        self._service.start(attempt.key, self._text_of(self._values[attempt.parameters["values"]]), True)
+        self._service.start(attempt, self._text_of(self._values[attempt.parameters["values"]]), True)
         self._jobs[attempt.key] = self._service.jobs[attempt.key]
         return attempt.key
 

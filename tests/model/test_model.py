@@ -9,7 +9,7 @@ from slotwise.pipelines.build.plan import plan_of
 from slotwise.pipelines.language.filling import Filling
 from slotwise.pipelines.language.sources import load
 from tests.model import documents, draw
-from tests.model.histories import Disagreement
+from tests.model.histories import Command, Disagreement, Pipeline, Task
 from tests.model.simulator import simulated
 
 HISTORIES = 2000
@@ -47,10 +47,12 @@ def items_are_known_by_their_position(monkeypatch):
         return replace(found, keys=keys, inputs=keys)
 
     monkeypatch.setattr(Filling, "work", by_position)
-    # With such inputs no change of them is noticed either, so only histories that edit nothing but lists are fair.
-    return lambda commands: all(
-        not (task.reads or task.edition) for command in commands for _, task in command.pipeline.walk()
-    )
+    # An item is added at the top, and nothing else is changed.
+    tasks = [Task("a", "python", items=items, concurrency=1) for items in (("x", "y"), ("w", "x", "y"))]
+    return [
+        Command(Pipeline("main", (tasks[0],)), trouble=0.5),
+        Command(Pipeline("main", (tasks[1],)), "resume"),
+    ]
 
 
 def a_task_below_a_clean_up_always_runs_anew(monkeypatch):
@@ -100,10 +102,8 @@ def each_retry_of_an_expect_has_a_timeout_of_its_own(monkeypatch):
         return units(self, task, is_delayed)
 
     monkeypatch.setattr(scheduler.Scheduler, "_units", with_a_new_timer)
-    return lambda commands: any(
-        task.expect and task.retries and task.timeout and not task.has_items
-        for _, task in commands[0].pipeline.walk()
-    )
+    task = Task("a", "adf", expect=True, retries=2, timeout=draw.TIMEOUT)
+    return [Command(Pipeline("main", (task,)), trouble=1)]
 
 
 @pytest.mark.parametrize(
@@ -118,14 +118,12 @@ def each_retry_of_an_expect_has_a_timeout_of_its_own(monkeypatch):
     ],
 )
 def test_the_model_catches_a_fault_that_a_release_had(play, monkeypatch, put_back):
-    """`put_back` may return a function that picks the histories to try."""
-    is_tried = put_back(monkeypatch) or bool
-    seed = None
+    """For a fault that few drawn histories meet, `put_back` returns commands, and only their jobs' fates are drawn."""
+    commands, seed = put_back(monkeypatch), None
 
     with pytest.raises(Disagreement):
-        for seed in range(5 * HISTORIES):
-            if is_tried(draw.history(seed)):
-                play(seed)
+        for seed in range(HISTORIES):
+            play(seed, commands)
 
     monkeypatch.undo()
-    play(seed)
+    play(seed, commands)

@@ -175,7 +175,7 @@ class Watcher(Observer):
         for task, watched in self.tasks.items():
             is_own = job.address.startswith(watched.address) and not task.ended.is_set
             limit = watched.task.try_timeout
-            is_overdue = limit and self._now >= job.start + limit - LATE_SECONDS
+            is_overdue = limit and self._now >= job.since + limit - LATE_SECONDS
             is_around = job.address.startswith(watched.address.removesuffix(watched.task.name))
             if (is_own and (task.stop.is_set() or is_overdue)) or (is_around and task.pipeline.stop.is_set()):
                 return
