@@ -87,6 +87,7 @@ def a_failed_expect_has_retries_of_its_own(monkeypatch):
             super().__init__(*arguments, failures=min(failures, 1), **fields)
 
     monkeypatch.setattr(scheduler, "Unit", Counted)
+    return [Command(Pipeline("main", (Task("a", "adf", expect=True, retries=2),)), trouble=1)]
 
 
 def each_retry_of_an_expect_has_a_timeout_of_its_own(monkeypatch):
