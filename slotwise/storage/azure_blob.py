@@ -12,7 +12,7 @@ from prefect_azure import AzureBlobStorageContainer
 from slotwise.common.errors import SlotwiseError
 from slotwise.secrets import load_block
 from slotwise.services.azure.sign_in import credential
-from slotwise.storage.base import Listing, MissingFile, check_size, joined, missing
+from slotwise.storage.base import FileStat, Listing, MissingFile, check_size, joined, matches, missing
 
 # The SDK's own back-off starts at 15 s, so a mistyped account would take over a minute to report.
 _RETRIES: dict[str, Any] = {"initial_backoff": 1, "increment_base": 2, "random_jitter_range": 1}
@@ -53,6 +53,18 @@ class AzureBlob:
                 names = listing.folders if isinstance(item, BlobPrefix) else listing.files
                 names.append(item.name.removeprefix(prefix).rstrip("/"))
         return listing
+
+    def find(self, pattern: str) -> dict[str, FileStat]:
+        folder, slash, wanted = pattern.rpartition("/")
+        prefix, found = f"{self._key(folder)}/".lstrip("/"), {}
+        with self._errors(folder):
+            for item in self._client.walk_blobs(name_starts_with=prefix or None):
+                if not isinstance(item, BlobPrefix) and matches(
+                    name := item.name.removeprefix(prefix), wanted
+                ):
+                    written = item.last_modified.timestamp()
+                    found[f"{folder}{slash}{name}"] = FileStat(item.size, written, written)
+        return found
 
     def write(self, name: str, data: bytes) -> None:
         with self._errors(name):

@@ -1,6 +1,8 @@
 """A folder on this machine."""
 
+import glob
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from prefect.filesystems import LocalFileSystem
 from slotwise.common.errors import SlotwiseError
 from slotwise.compat.worker_folder import output_path
 from slotwise.secrets import load_block
-from slotwise.storage.base import MAX_BYTES, Listing, check_size, missing
+from slotwise.storage.base import MAX_BYTES, FileStat, Listing, check_size, missing
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,22 @@ class Folder:
                 (listing.folders if entry.is_dir() else listing.files).append(entry.name)
         return listing
 
+    def find(self, pattern: str) -> dict[str, FileStat]:
+        """A folder that matches stands for all that it holds."""
+        with self._errors(pattern, "listed"):
+            is_a_name = (self.root / pattern).exists()
+        names = [pattern] if is_a_name else glob.glob(pattern, root_dir=self.root)  # noqa: PTH207
+        being_written, found = _open_for_writing() if names else set(), {}
+        for name in names:
+            if parts := dict(_stats_under(Path(os.path.realpath(self.root / name)))):
+                found[name] = FileStat(
+                    sum(each.st_size for each in parts.values()),
+                    max(each.st_mtime for each in parts.values()),
+                    max(each.st_ctime for each in parts.values()),
+                    not being_written.isdisjoint(parts),
+                )
+        return found
+
     def write(self, name: str, data: bytes) -> None:
         path = self.root / name
         with self._errors(name, "written"):
@@ -77,3 +95,20 @@ class Folder:
                 f"{self.where(name)}: it cannot be {verb} ({error.strerror})",
                 "Check the path and its permissions.",
             ) from None
+
+
+def _stats_under(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for each in [path, *(Path(folder, name) for folder, _, names in os.walk(path) for name in names)]:
+        with suppress(OSError):  # An upload may have renamed it meanwhile.
+            yield each, each.stat()
+
+
+def _open_for_writing() -> set[Path]:
+    """As far as the system tells, which on Linux is for this user's programs."""
+    found = set()
+    for link in map(Path, glob.iglob("/proc/[0-9]*/fd/*")):  # noqa: PTH207
+        with suppress(OSError):
+            # The link's own mode says how the file was opened.
+            if link.lstat().st_mode & stat.S_IWUSR:
+                found.add(link.readlink())
+    return found

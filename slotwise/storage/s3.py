@@ -9,7 +9,7 @@ from prefect_aws import S3Bucket
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.secrets import load_block
-from slotwise.storage.base import Listing, check_size, joined, missing
+from slotwise.storage.base import FileStat, Listing, check_size, joined, matches, missing
 
 _KEYS_PER_DELETE = 1000
 
@@ -48,6 +48,18 @@ class S3:
                     item["Prefix"].removeprefix(prefix).rstrip("/") for item in page.get("CommonPrefixes", [])
                 )
         return listing
+
+    def find(self, pattern: str) -> dict[str, FileStat]:
+        folder, slash, wanted = pattern.rpartition("/")
+        prefix, found = f"{self._key(folder)}/".lstrip("/"), {}
+        with self._errors(folder):
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
+                for item in page.get("Contents", []):
+                    if matches(name := item["Key"].removeprefix(prefix), wanted):
+                        written = item["LastModified"].timestamp()
+                        found[f"{folder}{slash}{name}"] = FileStat(item["Size"], written, written)
+        return found
 
     def write(self, name: str, data: bytes) -> None:
         with self._errors(name):

@@ -87,7 +87,7 @@ def test_each_wait_ends_when_its_condition_holds_and_hands_on_what_it_found(run,
         site.replies["/ready"] = [(404, {}, b"")]
         waits = {
             "row": {"query": "FROM t WHERE n = :n", "connection": "c.duckdb", "param": {"n": "${{ 7 }}"}},
-            "file": {"file": "in/${{ run.date }}-*.csv"},
+            "file": {"file": "in/${{ run.date }}-*.csv", "unchanged_for": 0.1},
             "url": {"url": f"{site.url}/ready?key=hush"},
             "time": {"time": "06:30"},
         }

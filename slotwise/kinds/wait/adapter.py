@@ -5,7 +5,7 @@ from typing import Any
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stopped, current_stop
 from slotwise.engine.in_process import InProcess
-from slotwise.kinds.wait import conditions
+from slotwise.kinds.wait import conditions, moments
 from slotwise.kinds.wait.conditions import Condition, NotYet
 from slotwise.kinds.wait.other_pipeline import OtherPipelineRun
 from slotwise.pipelines.runtime.call import PipelineCall
@@ -37,11 +37,15 @@ class WaitAdapter(InProcess):
 
     def _condition(self, values: Parameters) -> Condition:
         if "query" in values:
-            return conditions.row(values["connection"], values["query"], values.get("param", {}))
+            return conditions.row(
+                values["connection"], values["query"], values.get("param", {}), self.output_is_needed
+            )
         if "pipeline" in values:
             return OtherPipelineRun(self._call, values["pipeline"], values.get("task"), values.get("offset"))
+        if "url" in values:
+            return conditions.url(values["url"], self.output_is_needed)
+        run = self._call.timetable, self._call.time
         if "file" in values:
-            return conditions.file(values["file"])
-        return (
-            conditions.url(values["url"]) if "url" in values else conditions.time(self._call, values["time"])
-        )
+            oldest = moments.oldest_allowed(values["newer_than"], *run) if "newer_than" in values else None
+            return conditions.Files(values["file"], oldest, values.get("unchanged_for"))
+        return conditions.time(moments.moment(values["time"], *run, values.get("offset", "")))

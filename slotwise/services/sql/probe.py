@@ -11,12 +11,12 @@ from slotwise.common.stop import current_stop, sleep_unless_stopped
 from slotwise.service import Attempt, Parameters, Phase, ReplyLost
 from slotwise.services.sql.engine import Engine, Handle, Session, StatementRequest
 from slotwise.services.sql.engines import connect
-from slotwise.services.sql.results import MOST_ROWS_RETURNED, Rows
+from slotwise.services.sql.results import Rows
 from slotwise.services.sql.script import require_one_query
 from slotwise.services.sql.spool import Spool
 
 
-def first_rows(connection: str, query: str, values: Parameters) -> list[dict[str, Any]]:
+def first_rows(connection: str, query: str, values: Parameters, most: int) -> list[dict[str, Any]]:
     """Raises Busy or ReplyLost where asking again may help."""
     with closing(connect(connection)) as engine:
         engine.loaded(None, query)
@@ -25,13 +25,13 @@ def first_rows(connection: str, query: str, values: Parameters) -> list[dict[str
         engine.open(session)
         engine.sessions[session.id] = session
         try:
-            return _ask(engine, session)
+            return _ask(engine, session, most)
         finally:
             with suppress(Exception):
                 engine.end_session(session)
 
 
-def _ask(engine: Engine, session: Session) -> list[dict[str, Any]]:
+def _ask(engine: Engine, session: Session, most: int) -> list[dict[str, Any]]:
     intent = {"session": session.id, "repeatable": True}
     run_id = engine.start(Attempt(f"sw-{uuid.uuid4().hex}", intent, datetime.now(UTC)))
     spool, pause = Spool.of(run_id), 0.005
@@ -47,6 +47,6 @@ def _ask(engine: Engine, session: Session) -> list[dict[str, Any]]:
     try:
         if not spool.path.exists():
             spool.save(engine.fetch(Handle.parse(run_id), current_stop()))
-        return list(islice(Rows(spool), MOST_ROWS_RETURNED))
+        return list(islice(Rows(spool), most))
     finally:
         spool.path.unlink(missing_ok=True)
