@@ -1,7 +1,7 @@
 """Loading a saved block, and the one place that resolves a reference to a secret that a vault keeps.
 
 A reference is `SCHEME://BLOCK/PATH`, with `#KEY` to pick from a secret that is a JSON object. Its value lives only in
-this process's memory.
+this process's memory, and is masked from then on, as the secret fields of a loaded block are.
 """
 
 import json
@@ -19,6 +19,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from slotwise import registry
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.http import Rejected
+from slotwise.common.masking import hide, hide_secret_fields
 from slotwise.service import Busy, ReplyLost, Unreachable
 from slotwise.values.codec import as_text
 
@@ -35,6 +36,11 @@ class MissingBlock(SlotwiseError):
 
 
 def resolve(reference: str) -> str:
+    hide(value := _read_secret(reference))
+    return value
+
+
+def _read_secret(reference: str) -> str:
     address, _, key = reference.partition("#")
     scheme, _, place = address.partition("://")
     service = registry.vaults()[scheme]
@@ -69,6 +75,7 @@ def load_block(kind: type[B], name: str) -> B:
     if _from_vaults(block):
         # A block may have built a URL from its fields.
         block.block_initialization()
+    hide_secret_fields(block)
     return block
 
 

@@ -7,6 +7,8 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from slotwise.common import masking
+
 # It has the fixtures `server`, `slotwise` and `drive`, and points Prefect away from the user's own settings.
 pytest_plugins = ["slotwise.testing.plugin"]
 
@@ -50,6 +52,11 @@ def pytest_collection_modifyitems(items):
         if SERVER_FIXTURES & {*item.fixturenames} or item.path.name in FILES_THAT_START_SERVERS:
             item.add_marker(pytest.mark.needs_a_server)
     items.sort(key=lambda item: LONGEST.index(item.path.name) if item.path.name in LONGEST else len(LONGEST))
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_other_tests():
+    masking.forget()
 
 
 @pytest.fixture

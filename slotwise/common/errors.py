@@ -1,10 +1,13 @@
 """Errors that a user can act on. They are shown as a message, never as a traceback."""
 
+from slotwise.common.masking import masked
+
 
 class SlotwiseError(Exception):
     """Work failed. The text gives the place and the cause, and `remedy` what to do about it."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
+        message, remedy = masked(message), masked(remedy)
         super().__init__(message, remedy)
         self.message = message
         self.remedy = remedy

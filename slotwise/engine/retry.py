@@ -6,6 +6,7 @@ from typing import TypeVar
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.masking import masked
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
 from slotwise.engine.plan import Policy
@@ -39,7 +40,7 @@ def retry_transient(call: Callable[[], T], stop: Stop | None = None, seconds: fl
 
 
 def cause(error: Exception) -> str:
-    return error.message if isinstance(error, SlotwiseError) else f"{type(error).__name__}: {error}"
+    return error.message if isinstance(error, SlotwiseError) else masked(f"{type(error).__name__}: {error}")
 
 
 def explained(error: Exception) -> str:

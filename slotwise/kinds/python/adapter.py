@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from prefect.settings import get_current_settings
 
+from slotwise.common import masking
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.stop import Stopped, current_stop
 from slotwise.engine.in_process import InProcess
@@ -48,7 +49,8 @@ class FunctionAdapter(InProcess):
         with tempfile.TemporaryDirectory(prefix="slotwise-") as name:
             folder, output = Path(name), Output("the function's own log")
             (folder / "call").write_text(codec.encode(call), "utf-8")
-            code = _run(folder, output)
+            with closing(_SecretsPipe()) as secrets:
+                code = _run(folder, output, secrets)
             if (folder / "error").exists():
                 raise SlotwiseError(json.loads((folder / "error").read_text()))
             if code:
@@ -57,7 +59,28 @@ class FunctionAdapter(InProcess):
             return _returned(folder)
 
 
-def _run(folder: Path, output: Output) -> int:
+class _SecretsPipe:
+    """The child writes to it each secret that it loads, as a line of JSON, so that none touches a disk."""
+
+    def __init__(self) -> None:
+        self._reader, self.writer = os.pipe()
+        self._unfinished = b""
+        os.set_blocking(self._reader, False)
+
+    def hide_new(self) -> None:
+        with suppress(BlockingIOError):
+            while data := os.read(self._reader, 2**16):
+                self._unfinished += data
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        for line in lines:
+            masking.hide(json.loads(line))
+
+    def close(self) -> None:
+        os.close(self._reader)
+        os.close(self.writer)
+
+
+def _run(folder: Path, output: Output, secrets: _SecretsPipe) -> int:
     # Prefect's private variables would make a flow in the user's code take itself for ours.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
     environment |= {
@@ -65,10 +88,13 @@ def _run(folder: Path, output: Output) -> int:
         "PYTHONUTF8": "1",
         "PREFECT_API_URL": get_current_settings().api.url or "",
     }
-    command, stop = [sys.executable, "-P", str(_CHILD), codec.__file__, str(folder)], current_stop()
+    arguments = [codec.__file__, masking.__file__, str(folder), str(secrets.writer)]
+    command, stop = [sys.executable, "-P", str(_CHILD), *arguments], current_stop()
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with (
-        subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as child,
+        subprocess.Popen(
+            command, env=environment, start_new_session=True, pass_fds=[secrets.writer], **pipes
+        ) as child,
         selectors.DefaultSelector() as readable,
     ):
         assert child.stdout
@@ -79,7 +105,10 @@ def _run(folder: Path, output: Output) -> int:
                 kill_at = time.monotonic() + GRACE_SECONDS
                 with suppress(OSError):
                     os.killpg(child.pid, signal.SIGTERM)
-            if readable.select(0.1) and (data := os.read(child.stdout.fileno(), 2**16)):
+            data = os.read(child.stdout.fileno(), 2**16) if readable.select(0.1) else b""
+            # A secret is reported before it can be printed, so this must come after the reading.
+            secrets.hide_new()
+            if data:
                 output.log(output.lines(data))
                 continue
             with suppress(subprocess.TimeoutExpired):
@@ -88,7 +117,9 @@ def _run(folder: Path, output: Output) -> int:
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
         os.set_blocking(child.stdout.fileno(), False)
-        output.log(output.lines(child.stdout.read() or b""))
+        rest = child.stdout.read() or b""
+        secrets.hide_new()
+        output.log(output.lines(rest))
     output.log(output.lines(b""))
     output.end()
     if kill_at and child.returncode:

@@ -1,4 +1,7 @@
-"""The process of a `python` task: `child.py VALUES_MODULE FOLDER`. It imports nothing of slotwise, to start quickly."""
+"""The process of a `python` task: `child.py VALUES_MODULE MASKING_MODULE FOLDER SECRETS_PIPE`.
+
+It imports nothing else of slotwise, to start quickly.
+"""
 
 import json
 import os
@@ -6,9 +9,12 @@ import signal
 import sys
 import threading
 import traceback
-from importlib.util import module_from_spec, spec_from_file_location
+from functools import wraps
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CoroutineType, ModuleType
+from typing import Any
 
 
 def main(values: ModuleType, folder: Path) -> None:
@@ -46,6 +52,45 @@ def _load(name: str, file: Path) -> ModuleType:
     return module
 
 
+class _BlockWatcher:
+    """Hides the secrets of each block that the function loads. It does nothing until Prefect is imported."""
+
+    def __init__(self, masking: ModuleType) -> None:
+        self._masking = masking
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != "prefect.blocks.core":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = find_spec(name)
+        execute = spec.loader.exec_module
+
+        def execute_and_watch(module: ModuleType) -> None:
+            execute(module)
+            self._watch(module.Block)
+
+        spec.loader.exec_module = execute_and_watch
+        return spec  # type: ignore[no-any-return]
+
+    def _watch(self, block_class: Any) -> None:
+        initialise = block_class.__init__
+
+        @wraps(initialise)
+        def initialise_and_hide(block: object, /, *args: object, **kwargs: object) -> None:
+            initialise(block, *args, **kwargs)
+            self._masking.hide_secret_fields(block)
+
+        block_class.__init__ = initialise_and_hide
+
+
+def _report_secrets(masking: ModuleType, pipe: int) -> None:
+    """The flow's process masks all that this one prints, so it is told of a secret before the function has it."""
+    os.set_inheritable(pipe, False)
+    file = os.fdopen(pipe, "w")
+    masking.listeners.append(lambda secret: print(json.dumps(secret), file=file, flush=True))
+    sys.meta_path.insert(0, _BlockWatcher(masking))
+
+
 def _end_with_the_flow(pipe: int) -> None:
     """The pipe closes when the flow's process dies. Left alive, the function would run beside its own retry."""
     os.read(pipe, 1)
@@ -57,4 +102,5 @@ if __name__ == "__main__":
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # The function's `finally` blocks then run on a cancel.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    main(_load("slotwise_values", Path(sys.argv[1])), Path(sys.argv[2]))
+    _report_secrets(_load("slotwise.common.masking", Path(sys.argv[2])), int(sys.argv[4]))
+    main(_load("slotwise_values", Path(sys.argv[1])), Path(sys.argv[3]))

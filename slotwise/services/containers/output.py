@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from slotwise.common.logs import logger
+from slotwise.common.masking import hide, masked
 
 LONGEST_LINE = 64 * 1024
 LINES_PER_RECORD = 100
@@ -20,8 +21,8 @@ class Output:
     def __init__(self, whole_log: str, secrets: Iterable[str] = ()) -> None:
         self._logger, self._whole_log = logger(), whole_log
         self._began, self._logged, self._left_out = time.monotonic(), 0, 0
-        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._hidden = sorted((line for line in lines if len(line) > 2), key=len, reverse=True)
+        for secret in secrets:
+            hide(secret)
         self._last: deque[str] = deque(maxlen=LINES_IN_AN_ERROR)
         self._unfinished = b""
 
@@ -43,9 +44,7 @@ class Output:
         """Lines that came together share a record, so that a talkative program does not flood the server."""
         for start in range(0, len(lines), LINES_PER_RECORD):
             data = b"\n".join(lines[start : start + LINES_PER_RECORD])
-            text = data.decode(errors="replace")
-            for secret in self._hidden:
-                text = text.replace(secret, "***")
+            text = masked(data.decode(errors="replace"))
             self._last.extend(line.rstrip()[:1000] for line in text.split("\n") if line.strip())
             if len(data) > self.allowance:
                 self._left_out += len(data)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from slotwise.common.masking import masked
 from slotwise.common.stop import Stop
 from slotwise.service import Attempt, Parameters, Phase
 from slotwise.state.ledger import outputs
@@ -109,7 +110,7 @@ class Ledger:
             "id": record.run_id,
             "phase": phase,
             "seconds": seconds,
-            "error": error[:MOST_ERROR_CHARACTERS],
+            "error": masked(error)[:MOST_ERROR_CHARACTERS],
         }
         if output:
             end["output"] = outputs.store(self._writer.log.flow_run_id, output, self._stop)
