@@ -4,6 +4,10 @@ import re
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$:@]")
+# The starts of a tag, a Slack command, a mention and a Markdown link's address, and the end of a Slack link's.
+_CHAT_MARKUP = re.compile(r"<(?=[^\s=])|[!@](?=\w)|\](?=[(:])|(?<=\w):(?=//\S*\s*\|)")
+_DATA_LINE = re.compile(r"\n *\| .*")
+_EXPRESSION_ERROR = re.compile(r"(\$\{\{ [^{}]* \}\}): .*")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
@@ -15,6 +19,24 @@ def printable(text: object) -> str:
 def markdown(text: object) -> str:
     """One line of Markdown that shows `text` as it is, in a table cell too."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(printable(text).split()))
+
+
+def chat(text: str) -> str:
+    """Text that looks the same in any chat or e-mail, but calls nobody and disguises no link.
+
+    A webhook does not say which markup it reads, so each is broken with a space of no width, and not escaped.
+    """
+    return _CHAT_MARKUP.sub("\\g<0>\u200b", printable(text))
+
+
+def data_lines(text: str) -> str:
+    """Values to end an error with. They are marked, because an error is stored and passed on as plain text."""
+    return "".join(f"\n  | {line}" for line in text.splitlines())
+
+
+def without_data(error: str) -> str:
+    """An error without its `data_lines`, and without the cause of an expression's fault, which may quote a value."""
+    return _EXPRESSION_ERROR.sub(r"\1 failed.", _DATA_LINE.sub("", error))
 
 
 def cell(text: str) -> str:

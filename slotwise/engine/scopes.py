@@ -3,6 +3,7 @@
 from typing import Any
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.text import data_lines
 from slotwise.engine.plan import DATA
 from slotwise.engine.units import PipelineRun, TaskRun, Unit
 from slotwise.state.history import History
@@ -51,7 +52,7 @@ def unexpected(task: TaskRun, history: History) -> SlotwiseError | None:
     shown = compared_values(expression, scope.names)[:10]
     if uses(expect, "output"):
         shown.append(f"The output is {as_text(scope.names['output']):.1000}")
-    return scope.failure(expression, "\n  ".join(["this was expected, and is not true.", *shown]))
+    return scope.failure(expression, "this was expected, and is not true." + data_lines("\n".join(shown)))
 
 
 def field_of(task: TaskRun, field: str, history: History) -> Any:

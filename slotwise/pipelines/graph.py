@@ -45,6 +45,8 @@ class Graph(TaskGraph):
     def stocks(self, name: str, work: Any, /, **options: Any) -> None:
         """The work may have a `concurrency` and a `poll` of its own, so the task's concurrency was called `slots`."""
         self._add(name, work, options, "slots", [])
+        if block := options.get("notify"):
+            self._plan["tasks"][-1]["alerts"].append({"block": block, "on": ["failure"]})
 
     container, call = remote, stocks
 

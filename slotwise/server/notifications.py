@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+from contextlib import nullcontext
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow, State
 from prefect.blocks.core import Block
@@ -11,27 +13,50 @@ from prefect.utilities.urls import url_for
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.common.masking import hide_secret_fields, masked
+from slotwise.common.text import chat, without_data
+from slotwise.compat.log_messages import cause_in
+
+# Discord refuses a message past 2,000 characters, and others cut its end off, where the link is.
+MOST_CHARACTERS = 1500
+
+# The runs whose block has heard of each of their failures from the tasks' own alerts.
+already_told: set[UUID] = set()
 
 
 def notify_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """An `on_failure` and `on_crashed` hook for a flow that has a `notify` parameter."""
-    if name := flow_run.parameters.get("notify"):
-        send(name, f"{flow.name} {state.name}: {flow_run.name}", str(state.message), flow_run)
+    is_told = flow_run.id in already_told and state.is_failed()
+    already_told.discard(flow_run.id)
+    if (name := flow_run.parameters.get("notify")) and not is_told:
+        send(name, f"{flow.name} {state.name}: {flow_run.name}", cause_in(state.message), flow_run)
 
 
-def send(name: str, subject: str, text: str, flow_run: FlowRun) -> None:
-    """A notification that cannot be sent is logged, and fails nothing."""
+def send(name: str, subject: str, text: str, flow_run: FlowRun) -> bool:
+    """Returns whether it was sent. A notification that cannot be sent is logged, and fails nothing."""
     link = url_for(flow_run) or f"Flow run {flow_run.id}"
     try:
-        sent = notification_block(name).notify(body=f"{text}\n\n{link}", subject=subject)
-        if inspect.iscoroutine(sent):
-            asyncio.run(sent)
-        logger().info("Notified %s.", name)
+        block = notification_block(name)
+        hide_secret_fields(block)
+        # Unless they are asked to raise, most blocks pass over a refusal in silence.
+        with getattr(block, "raise_on_failure", nullcontext)():
+            sent = block.notify(body=f"{_fit_to_send(text)}\n\n{link}", subject=_fit_to_send(subject))
+            if inspect.iscoroutine(sent):
+                asyncio.run(sent)
     except SlotwiseError as error:
         logger().error("No notification was sent. %s", error)
+        return False
     except Exception as error:
         # A webhook's URL is its secret, and HTTP errors quote it.
         logger().error("The block %s could not send the notification (%s).", name, type(error).__name__)
+        return False
+    logger().info("Notified %s.", name)
+    return True
+
+
+def _fit_to_send(text: str) -> str:
+    text = chat(masked(without_data(text)))
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}..."
 
 
 def notification_block(name: str) -> Any:

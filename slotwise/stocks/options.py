@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -13,7 +13,7 @@ from slotwise.pipelines.language import values as v
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.files import beside, is_bundled, located
 from slotwise.pipelines.language.filling import Filling
-from slotwise.pipelines.language.kinds import Kind
+from slotwise.pipelines.language.kinds import Kind, given
 from slotwise.pipelines.language.problems import Problem
 from slotwise.service import Adapter
 from slotwise.stocks.places import WAREHOUSES, is_warehouse
@@ -58,6 +58,9 @@ class Stocks(Kind):
             what = f"the warehouse of {task.title} is neither a DuckDB file nor a Snowflake block"
             yield task.problem([kind, "warehouse"], what, WAREHOUSES)
 
+    def shared(self) -> dict[str, Any]:
+        return given({"notify": self.notify})
+
     def files(self, platform: object, folder: Path) -> list[Path]:
         return _price_files(folder, self.source) if self.source else []
 
@@ -74,7 +77,8 @@ class Stocks(Kind):
             return SubflowAdapter(
                 filling.target,
                 registry.load(service, service.flow),
-                lambda values: {"encoding": filling.task.encoding, **values, **place},
+                # The task's alert tells of a failure, once for all items.
+                lambda values: {"encoding": filling.task.encoding, **values, **place, "notify": None},
             )
 
         return filling.work(
