@@ -20,7 +20,7 @@ from uuid import UUID
 from greenlet import getcurrent
 
 from slotwise.common.stop import Stop
-from slotwise.engine import actions, fan_out, launch, loop, parameters, poller, superseded
+from slotwise.engine import actions, fan_out, launch, loop, parameters, poller, superseded, targets
 from slotwise.engine.executor import Executor
 from slotwise.engine.in_process import Ended
 from slotwise.engine.preview import KEEP, preview
@@ -30,6 +30,8 @@ from slotwise.pipelines.language.parameters import Parameter
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
 from slotwise.pipelines.schedule import dated_runs
+from slotwise.pipelines.schedule.environment import Environment
+from slotwise.state.outcomes import Tick
 from slotwise.state.history import History
 from slotwise.state.ledger import attempts, outputs
 from slotwise.state.ledger.records import Contents, as_json
@@ -72,13 +74,13 @@ def simulated():
         *((module, "at_once", clock.at_once) for module in (fan_out, superseded)),
         *((module, "logger", lambda: quiet) for module in (loop, launch, fan_out, superseded)),
         # The simulated service never asks for a call to be repeated.
-        *((module, "retry_transient", lambda call, *_, **__: call()) for module in (loop, fan_out)),
-        (fan_out, "patiently", lambda call, *_: call()),
+        *((module, "retry_transient", lambda call, *_, **__: call()) for module in (loop, targets)),
+        (targets, "patiently", lambda call, *_: call()),
         (Stop, "wait", lambda stop, seconds: clock.wait(stop, seconds)),
         (launch, "threading", clock),
         (superseded, "reopen", reopen),
         (superseded, "POLL", 1.0),
-        (parameters, "estimate", lambda _, items, __: service.process.durations(items)),
+        (parameters, "estimate", lambda _, items, *__: service.process.durations(items)),
         (dated_runs, "run_name", lambda *_: ""),
         (python_options, "code_of", lambda *_: ""),
     ]
@@ -157,7 +159,7 @@ class SimulatedCall(PipelineCall):
 
     def work(self, task, scope):
         work = super().work(task, scope)
-        if task.kind == "pipeline":
+        if task.kind in ("pipeline", "steps"):
             return work
 
         def text_of(values):
@@ -246,9 +248,10 @@ class Process:
             defaults={"caller": ""},
             folder=FOLDER,
             is_deployed=False,
-            timetable=graph.settings.timetable,
+            settings=graph.settings,
+            environment=Environment(),
             time=EPOCH,
-            is_dated=False,
+            tick=Tick(EPOCH, RUNNING, is_dated=False),
             run_id=str(RUN_ID),
             loaded={
                 (f"{FOLDER}/{each.name}.yaml", None): (_declared(), _graph(each)) for each in called if each
