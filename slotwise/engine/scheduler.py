@@ -59,10 +59,12 @@ class Scheduler:
         found: list[Action] = []
         while True:
             asked = self._routines.advance(now)
-            self._opening.update(each for each in asked if isinstance(each, ListItems | Open))
+            self._opening.update(each for each in asked if isinstance(each, ListItems | Open | Close))
             found += asked
             # What runs already must get its slots of `max_active_tasks` back before new work takes them.
-            self._dispatcher.fill_slots(only_own_slots=bool(self._left and self._opening))
+            self._dispatcher.fill_slots(only_own_slots=bool(self._left))
+            if self._left and not (self._opening or self._routines.can_advance):
+                self._dispatcher.fill_slots(only_own_slots=False)
             if not self._routines.can_advance:
                 return found
 

@@ -304,7 +304,7 @@ class Process:
                 how = "cancels"
             elif not clock.step(self._draw):
                 self._writer.flush()
-                opening = (actions.ListItems, actions.Open, actions.Follow)
+                opening = (actions.ListItems, actions.Open, actions.Close, actions.Follow)
                 self.watcher.time_passes(any(isinstance(each, opening) for each in self._actions.values()))
                 clock.seconds = min(clock.next_wake, scheduler.wake_at)
                 require(clock.seconds < math.inf, "The run waits for ever.")
