@@ -12,10 +12,12 @@ POLICY = ("retries", "retry_delay", "timeout", "try_timeout", "concurrency", "se
 STEPS = "def job(name):\n    return []\n"
 
 
-def options_of(task, block="block"):
+def options_of(task, block="block", outer=None):
+    """`outer` is the task of a step."""
     item = "[${{ item.name }}]" if task.has_items else ""
-    given = f" ${{{{ tasks.{task.reads}.output | tojson }}}}" if task.reads else ""
-    text = f"${{{{ parameters.caller }}}}{task.name}{item} v{task.edition}{given}"
+    given = f" ${{{{ {_others(task)}.{task.reads}.output | tojson }}}}" if task.reads else ""
+    caller = f"{outer.name}[${{{{ item.name }}}}] v0 / " if outer else ""
+    text = f"${{{{ parameters.caller }}}}{caller}{task.name}{item} v{task.edition}{given}"
     if task.calls:
         return {"file": f"{task.calls.name}.yaml", "param": {"caller": f"{text} / "}}
     param = {"param": {"name": text}}
@@ -32,11 +34,15 @@ def options_of(task, block="block"):
     }[task.kind]
 
 
+def _others(task):
+    return "steps" if task.is_step else "tasks"
+
+
 def keys_of(task):
     """The keys that a YAML file and a plan have in common."""
     when = None if task.when else "${{ false }}"
     if isinstance(task.when, tuple):
-        when = f"${{{{ '\"{task.when[1]}\"' in tasks.{task.when[0]}.output | tojson }}}}"
+        when = f"${{{{ '\"{task.when[1]}\"' in {_others(task)}.{task.when[0]}.output | tojson }}}}"
     for_each = None if task.items is None else [{"name": name} for name in task.items]
     keys = {
         "name": task.name,
@@ -56,13 +62,18 @@ def policy_of(task):
 
 def write(pipeline, folder, block="block", **more):
     """Write the pipeline and those that it calls, and return its file. `more` is added to each file's keys."""
-    tasks = []
-    for task in pipeline.tasks:
-        tasks.append(
-            keys_of(task) | policy_of(task) | ({task.kind: options_of(task, block)} if task.kind else {})
-        )
+
+    def entry(task, outer=None):
+        keys = keys_of(task) | policy_of(task)
+        if task.kind == "steps":
+            return keys | {"steps": [entry(step, task) for step in task.calls.tasks]}
         if task.calls:
             write(task.calls, folder, block, **more)
+        if outer:
+            keys.pop("depends_on", None)
+        return keys | ({task.kind: options_of(task, block, outer)} if task.kind else {})
+
+    tasks = list(map(entry, pipeline.tasks))
     document = {"name": f"{block}-{pipeline.name}", "parameters": {"caller": ""}, "tasks": tasks, **more}
     if pipeline.max_active_tasks:
         document["max_active_tasks"] = pipeline.max_active_tasks
@@ -72,16 +83,20 @@ def write(pipeline, folder, block="block", **more):
 
 def plan_data(pipeline):
     """The plan that slotwise builds from that file, but for its line numbers. Reading YAML would take too long."""
-    tasks = []
-    for task in pipeline.tasks:
-        tasks.append(data := keys_of(task))
-        if task.kind:
-            data |= {"kind": task.kind, "options": options_of(task)}
+
+    def entry(task, outer=None):
+        data = keys_of(task)
+        if task.kind == "steps":
+            data |= {"kind": "steps", "steps": [entry(step, task) for step in task.calls.tasks]}
+        elif task.kind:
+            data |= {"kind": task.kind, "options": options_of(task, outer=outer)}
         if task.kind == "base":
             args = data["options"].pop("args")
             data["options"] = {"runner": "local", "checkout": data["options"], "args": args}
-        if policy := ({"timeout": 7 * 24 * 3600} if task.kind == "wait" else {}) | policy_of(task):
-            data["policy"] = policy
+        policy = ({"timeout": 7 * 24 * 3600} if task.kind == "wait" else {}) | policy_of(task)
+        return data | ({"policy": policy} if policy else {})
+
+    tasks = list(map(entry, pipeline.tasks))
     limit = {"max_active_tasks": pipeline.max_active_tasks} if pipeline.max_active_tasks else {}
     source = {"source": f"{pipeline.name}.yaml", "schedule": {"timezone": "UTC"}}
     return {"version": 3, "name": f"block-{pipeline.name}", **source, **limit, "tasks": tasks}

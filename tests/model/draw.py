@@ -20,7 +20,7 @@ class Range:
     is_timed: bool = True
     has_equal_items: bool = True
     # The kinds whose output cannot be a list, and so gives no items.
-    without_lists: tuple[str, ...] = ("pipeline",)
+    without_lists: tuple[str, ...] = ("pipeline", "steps")
 
 
 SIMULATED = Range()
@@ -120,6 +120,9 @@ def _task(draw, name, earlier, inner_name, depth, within):
             allow_failure=chance(0.15),
             retries=draw.choice([0, 0, 1, 2]),
         )
+    if task.has_items and not depth and chance(0.35):
+        steps = _steps(draw, inner_name, within)
+        task = replace(task, kind="steps", calls=steps, reads=None, retries=0, needs=tuple(sorted(needs)))
     if task.has_items:
         task = (
             replace(task, sequential=True) if chance(0.15) else replace(task, concurrency=draw.randint(1, 3))
@@ -129,9 +132,24 @@ def _task(draw, name, earlier, inner_name, depth, within):
             task,
             retry_delay=2.0 if task.retries and chance(0.3) else None,
             timeout=TIMEOUT if chance(0.12) else None,
-            try_timeout=TRY_TIMEOUT if chance(0.15) else None,
+            try_timeout=TRY_TIMEOUT if chance(0.15) and task.kind != "steps" else None,
         )
     return replace(task, needs=tuple(sorted(needs | {source, task.items_from, task.reads} - {None})))
+
+
+def _steps(draw, name, within):
+    steps = []
+    for letter in "abc"[: draw.randint(1, 3)]:
+        step = _task(draw, letter, steps, f"{name}-{letter}", 1, within)
+        own = {
+            "concurrency": draw.choice([None, 1, 2]),
+            "sequential": False,
+            "items": None,
+            "items_from": None,
+        }
+        needs = tuple(each.name for each in steps)
+        steps.append(replace(step, **own, kind=step.kind or within.kinds[0], needs=needs, is_step=True))
+    return Pipeline(name, tuple(steps), is_of_steps=True)
 
 
 def _edited(draw, pipeline, within):
@@ -143,6 +161,8 @@ def _edited(draw, pipeline, within):
         tasks[at] = replace(task, items=_edited_items(draw, list(task.items), within))
     elif isinstance(task.when, bool) and draw.random() < (0.15 if task.when else 0.7):
         tasks[at] = replace(task, when=not task.when)
+    elif task.kind == "steps":
+        tasks[at] = replace(task, calls=_edited(draw, task.calls, within))
     elif task.kind and draw.random() < 0.15:
         tasks[at] = replace(task, retries=task.retries + 1)
     elif task.kind:

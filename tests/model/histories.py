@@ -42,6 +42,7 @@ class Task:
     # It stands in the task's options, so changing it is an edit.
     edition: int = 0
     calls: "Pipeline | None" = None
+    is_step: bool = False
 
     @property
     def has_items(self):
@@ -55,6 +56,8 @@ class Pipeline:
     name: str
     tasks: tuple[Task, ...]
     max_active_tasks: int | None = None
+    # Whether its tasks are the steps of the task that calls it.
+    is_of_steps: bool = False
 
     def dependents(self, name):
         found = {name}

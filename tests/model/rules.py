@@ -200,7 +200,12 @@ class Go:
         task, needs = self.task, self.needs.values()
         if task.run_on == "success" and not all(need.has_passed for need in needs):
             return UPSTREAM_FAILED
-        if task.run_on == "success" and needs and all(need.state == SKIPPED for need in needs):
+        if (
+            task.run_on == "success"
+            and needs
+            and not task.is_step
+            and all(need.state == SKIPPED for need in needs)
+        ):
             return SKIPPED
         if task.run_on == "failure" and all(need.has_passed and need.state != FAILED for need in needs):
             return SKIPPED

@@ -25,17 +25,18 @@ from slotwise.engine.executor import Executor
 from slotwise.engine.in_process import Ended
 from slotwise.engine.preview import KEEP, preview
 from slotwise.engine.scheduler import Scheduler
+from slotwise.engine.units import Past
 from slotwise.kinds.python import options as python_options
 from slotwise.pipelines.language.parameters import Parameter
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
 from slotwise.pipelines.schedule import dated_runs
 from slotwise.pipelines.schedule.environment import Environment
-from slotwise.state.outcomes import Tick
 from slotwise.state.history import History
 from slotwise.state.ledger import attempts, outputs
 from slotwise.state.ledger.records import Contents, as_json
 from slotwise.state.ledger.task_records import Resume
+from slotwise.state.outcomes import Tick
 from slotwise.state.ownership import Owner
 from tests.model import draw
 from tests.model.clock import EPOCH, Clock
@@ -254,7 +255,9 @@ class Process:
             tick=Tick(EPOCH, RUNNING, is_dated=False),
             run_id=str(RUN_ID),
             loaded={
-                (f"{FOLDER}/{each.name}.yaml", None): (_declared(), _graph(each)) for each in called if each
+                (f"{FOLDER}/{each.name}.yaml", None): (_declared(), _graph(each))
+                for each in called
+                if each and not each.is_of_steps
             },
         )
         self.say(f"\n{replace(command, pipeline=None)}")
@@ -351,6 +354,9 @@ class Process:
 
     def job_begins(self, job):
         self.say(f"start {job.address}: {job.text!r}, {job.outcome} at {job.end:.2f} with {job.output}")
+        # A start whose intent an earlier command stored needs no append, but the model must learn of its turn.
+        if self._actions[getcurrent()].unit.past == Past.RUNNING:
+            self._writer.flush()
         self.watcher.job_begins(job, self._actions[getcurrent()].unit)
 
     def job_is_cancelled(self, job):

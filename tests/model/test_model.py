@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -34,8 +35,10 @@ def test_the_simulated_plans_are_those_that_the_yaml_files_give(tmp_path):
 
         plan = plan_of(load([documents.write(pipeline, tmp_path)], None)[0])
 
-        tasks = [{key: value for key, value in task.items() if key != "lines"} for task in plan["tasks"]]
-        assert {**plan, "tasks": tasks} == documents.plan_data(pipeline)
+        without_lines = json.loads(
+            json.dumps(plan), object_hook=lambda keys: {k: v for k, v in keys.items() if k != "lines"}
+        )
+        assert without_lines == documents.plan_data(pipeline)
 
 
 def items_are_known_by_their_position(monkeypatch):

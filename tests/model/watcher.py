@@ -1,5 +1,6 @@
 """Watching one command: noting each task's Turn for the model, and checking what must hold at every moment."""
 
+import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -29,16 +30,23 @@ class Watched:
 
     @property
     def slots(self):
-        return 1 if self.task.sequential else self.task.concurrency or 1
+        if self.task.kind == "steps" and not self.task.sequential:
+            return math.inf
+        return 1 if self.task.sequential or self.task.is_step else self.task.concurrency or 1
 
     @property
     def limits(self):
-        return {} if self.task.kind in ("wait", "pipeline") else self.shared_limits
+        return {} if self.task.kind in ("wait", "pipeline", "steps") else self.shared_limits
+
+    @property
+    def step(self):
+        """What is the same for this step of every item."""
+        return self.task.is_step and (self.address.partition("[")[0], self.task.name)
 
 
 def key_of(unit):
     """The item as the model knows it."""
-    return unit.item.values.get("name"), int(unit.key.rpartition("x")[2])
+    return unit.item.values.get("name") if unit.task.has_items else None, int(unit.key.rpartition("x")[2])
 
 
 def require(holds, otherwise):
@@ -70,6 +78,8 @@ class Watcher(Observer):
                 f"{self.address(pipeline.caller)}/",
                 caller.shared_limits,
             )
+        if drawn.is_of_steps:
+            limits = {**limits, f"{caller.address}[": caller.task.concurrency or math.inf}
         if drawn.max_active_tasks:
             limits = {**limits, prefix: drawn.max_active_tasks}
         self._pipelines[prefix] = drawn
@@ -154,6 +164,13 @@ class Watcher(Observer):
             require(
                 len(others) < most, f"{job.address} passes the max_active_tasks of {prefix or 'the run'}."
             )
+        if watched.step and watched.task.concurrency:
+            same = [
+                e
+                for e in running
+                if (e.address.partition("[")[0], e.address.partition("/")[2]) == watched.step
+            ]
+            require(len(same) < watched.task.concurrency, f"{job.address} passes its step's concurrency.")
         job.takes_a_slot = watched.task.kind != "wait"
         watched.turn.jobs[key_of(unit)].append(job)
         self.jobs.append((job, unit))
@@ -195,6 +212,16 @@ class Watcher(Observer):
                 raise Disagreement(f"{job.address} outlasted its try_timeout.")
 
     def _has_room(self, watched):
+        if watched.task.kind == "steps" and not watched.task.sequential:
+            # An item is let in whenever no other waits for its first step.
+            first = (watched.address, watched.task.calls.tasks[0].name)
+            return not any(
+                each.step == first and not task.ended.is_set and not each.active
+                for task, each in self.tasks.items()
+            )
+        same = sum(len(each.active) for each in self._open.values() if each.step == watched.step)
+        if watched.step and same >= (watched.task.concurrency or math.inf):
+            return False
         return len(watched.active) < watched.slots and all(
             sum(len(each.active) for each in self._open.values() if prefix in each.limits) < most
             for prefix, most in watched.limits.items()

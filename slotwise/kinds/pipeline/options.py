@@ -114,6 +114,7 @@ class OtherPipeline(Kind):
             folder=graph.folder,
             settings=graph.settings,
             defaults=defaults,
+            item=None,
             item_scope=None,
             seconds={},
         )

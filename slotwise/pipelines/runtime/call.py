@@ -50,7 +50,7 @@ class PipelineCall(Call):
         return self.settings.timetable
 
     def work(self, task: Task, scope: Scope) -> Work:
-        if self.plan.is_of_steps and self.item:
+        if self.item:
             filling = Filling(task, self, scope, [self.item])
         else:
             filling = Filling(task, self, *items_of(task.for_each, scope, self.folder, task.encoding))
