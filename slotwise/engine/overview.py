@@ -142,7 +142,10 @@ class Overview:
             self._step_row(steps[r.task], r, of_runs.get(r.task)) if r.task in steps else r for r in tasks
         ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
-        return sorted([*tasks, *rows], key=lambda row: order[row.task])
+        return sorted(
+            [*tasks, *rows],
+            key=lambda row: (order.get(row.task.partition("/")[0], len(order)), order[row.task]),
+        )
 
     def _task_rows(self, name: str, opened: set[str | None]) -> Iterator[StatusRow]:
         """The task's own row, and those of its items if no service has been asked to run them."""

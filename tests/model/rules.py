@@ -375,6 +375,8 @@ class Go:
             return SUCCEEDED
         # A job that an earlier command left is followed. If it then fails, that may use up a retry.
         may_have_a_retry_less = item.state == RUNNING and item.job
+        # A start that is sent again and fails before its first poll looks like a job that had failed before.
+        self.failures[key] -= item.state == RUNNING and len(self.turn.jobs[key]) > self.task.retries + 1
         while not (item.job and item.job.state == SUCCEEDED):
             if not self.turn.jobs[key]:
                 is_last = may_have_a_retry_less and self.failures[key] == self.task.retries

@@ -1,0 +1,160 @@
+"""How close whole pipelines come to their lower bounds, and how close the forecast comes to the real time.
+
+The tasks run on the stand-in for Data Factory. Times run from the first start to the last end, on its clock.
+"""
+
+import json
+import random
+from argparse import ArgumentParser
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from benchmarks.fan_out import Bench, bench
+from benchmarks.harness import Measured, measure, print_table
+from slotwise.engine.forecast import forecast
+from slotwise.engine.plan import Plan, Task
+from slotwise.state.profiles import TaskProfile
+from tests.support.processes import BIN
+
+POLL = 0.25
+Keys = dict[str, Any]
+Row = list[str]
+
+
+def remote(name: str, job: str = "", **keys: Any) -> Keys:
+    return {
+        "name": name,
+        "adf": {"pipeline": "marked", "factory": "bench", "param": {"name": job or name}},
+        **keys,
+    }
+
+
+def command(bench: Bench, pipeline: Keys, *flags: str) -> Measured:
+    (bench.folder / "p.yaml").write_text(json.dumps({**pipeline, "defaults": {"poll": POLL}}))
+    words = [BIN / "slotwise", "pipeline", "run", "p.yaml", "--format", "json", *flags]
+    done = measure(words, {"PREFECT_API_URL": bench.url, **bench.cloud.env}, bench.folder)
+    assert done.code == 0, done.stderr[-3000:]
+    return done
+
+
+def run(bench: Bench, pipeline: Keys, seconds: Mapping[str, float]) -> float:
+    jobs = bench.cloud.jobs
+    jobs.clear()
+    bench.cloud.runs.clear()
+    bench.cloud.durations = dict(seconds)
+    command(bench, pipeline)
+    assert sorted(job.name for job in jobs) == sorted(seconds), "not every job ran just once"
+    return max(job.end for job in jobs) - min(job.start for job in jobs)
+
+
+def with_history(bench: Bench, pipeline: Keys, seconds: Mapping[str, float]) -> tuple[float, float]:
+    """The time and its forecast, after a night in which each duration was up to a fifth off."""
+    draw = random.Random(1)
+    run(bench, pipeline, {name: each * draw.uniform(0.8, 1.2) for name, each in seconds.items()})
+    predicted = max(task["end"] for task in json.loads(command(bench, pipeline, "--plan").stdout))
+    return run(bench, pipeline, seconds), predicted
+
+
+def log_normal(names: Sequence[str], mean: float, seed: int) -> dict[str, float]:
+    draw = random.Random(seed)
+    sizes = [draw.lognormvariate(0, 1.1) for _ in names]
+    return {name: size * mean * len(sizes) / sum(sizes) for name, size in zip(names, sizes, strict=True)}
+
+
+def row(work: str, seconds: float, beside: str, theirs: float) -> Row:
+    return [work, f"{seconds:.3g} s", beside, f"{theirs:.3g} s", f"{seconds / theirs:.2f}"]
+
+
+def copy_then_merge(tables: Sequence[str], **keys: Any) -> Keys:
+    steps = [remote(step, f"{step} ${{{{ item.name }}}}", concurrency=50) for step in ("copy", "merge")]
+    return {
+        "name": "load",
+        "for_each": [{"name": name} for name in tables],
+        "concurrency": 100,
+        "steps": steps,
+        **keys,
+    }
+
+
+def steps(bench: Bench, mean: float, count: int = 1000) -> Iterator[Row]:
+    """A table's merge takes half as long as its copy."""
+    copies = log_normal([f"t{n}" for n in range(count)], mean, 3)
+    seconds = {
+        f"{s} {name}": each * share
+        for name, each in copies.items()
+        for s, share in [("copy", 1), ("merge", 0.5)]
+    }
+    took, predicted = with_history(
+        bench, {"name": "steps", "tasks": [copy_then_merge(list(copies))]}, seconds
+    )
+    bound = max(1.5 * max(copies.values()), sum(copies.values()) / 50)
+    yield row(f"{count:,} log-normal tables, copy then merge", took, "The lower bound", bound)
+    yield row("Its forecast", predicted, "The real time", took)
+
+
+def wide(bench: Bench, _: float) -> Iterator[Row]:
+    seconds = {f"t{n}": 10.0 for n in range(100)}
+    took = run(bench, {"name": "wide", "tasks": list(map(remote, seconds))}, seconds)
+    yield row("100 tasks of 10 s, all ready at once", took, "One of them", 10)
+
+
+def graph(bench: Bench, mean: float, count: int = 200, slots: int = 16) -> Iterator[Row]:
+    draw, seconds = random.Random(5), log_normal([f"t{n}" for n in range(count)], mean, 5)
+    names = list(seconds)
+    needs = {name: draw.sample(names[:at], min(at, draw.randrange(3))) for at, name in enumerate(names)}
+    tasks = [remote(name, depends_on=needs[name]) for name in names]
+    took, predicted = with_history(
+        bench, {"name": "graph", "max_active_tasks": slots, "tasks": tasks}, seconds
+    )
+    plan = Plan(
+        name="", tasks=[Task(name=n, kind="adf", depends_on=needs[n]) for n in names], max_active_tasks=slots
+    )
+    load = {name: [{"": each}] for name, each in seconds.items()}
+    ideal = forecast(plan, {name: TaskProfile(1, rows) for name, rows in load.items()}, load).seconds
+    yield row(f"A random graph of {count} tasks on {slots} slots", took, "Its order with no overhead", ideal)
+    yield row("Its forecast", predicted, "The real time", took)
+
+
+def gaps(bench: Bench, _: float) -> Iterator[Row]:
+    seconds = {f"t{n}": 0.3 + n / 100 for n in range(25)}
+    names = list(seconds)
+    chain = [remote(name, depends_on=names[at - 1 : at] if at else []) for at, name in enumerate(names)]
+    found = []
+    for tasks in (chain, [remote("each", "${{ item }}", for_each=names, sequential=True)]):
+        run(bench, {"name": "gaps", "tasks": tasks}, seconds)
+        jobs = bench.cloud.jobs
+        found.append(median(later.start - earlier.end for earlier, later in pairwise(jobs)))
+    yield row("From a task's end to the next one's start", found[0], "The same for items", found[1])
+
+
+def called(bench: Bench, _: float, count: int = 200) -> Iterator[Row]:
+    tables = [f"t{n}" for n in range(count)]
+    seconds = {f"{step} {name}": 2.0 for name in tables for step in ("copy", "merge")}
+    inner = [
+        remote("copy", "copy ${{ parameters.name }}"),
+        remote("merge", "merge ${{ parameters.name }}", depends_on=["copy"]),
+    ]
+    child = {"name": "child", "parameters": {"name": ""}, "defaults": {"poll": POLL}, "tasks": inner}
+    (bench.folder / "child.yaml").write_text(json.dumps(child))
+    as_steps = copy_then_merge(tables, concurrency=50)
+    calling = {**as_steps, "pipeline": {"file": "child.yaml"}}
+    del calling["steps"]
+    took = [run(bench, {"name": "called", "tasks": [task]}, seconds) for task in (calling, as_steps)]
+    yield row(f"{count} items through a called pipeline of two tasks", took[0], "The same as steps", took[1])
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (steps, wide, graph, gaps, called)}
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--mean", type=float, default=8, help="mean seconds of a log-normal job")
+    options = parser.parse_args()
+    with bench("adf") as each:
+        rows = [found for name in options.cases for found in cases[name](each, options.mean)]
+    print_table(["Work", "slotwise", "Beside", "Its figure", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    main()
