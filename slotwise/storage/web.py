@@ -7,7 +7,7 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.stop import sleep_unless_stopped
+from slotwise.common.stop import raise_if_stopped, sleep_unless_stopped
 from slotwise.storage.base import check_size
 
 _ATTEMPTS = 4
@@ -50,6 +50,7 @@ class Web:
             check_size(int(reply.headers.get("content-length", 0)), self.where(url))
             chunks, size = [], 0
             for chunk in reply.iter_bytes():
+                raise_if_stopped()
                 chunks.append(chunk)
                 size += len(chunk)
                 check_size(size, self.where(url))
