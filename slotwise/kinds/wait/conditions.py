@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.stop import raise_if_stopped
 from slotwise.compat.worker_folder import output_path
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.registry import is_secret_reference
@@ -85,6 +86,7 @@ def url(address: str) -> Condition:
                         reply.headers.get("Retry-After")
                     )
                 for chunk in reply.iter_bytes():
+                    raise_if_stopped()
                     if len(body := body + chunk) > MOST_BODY_BYTES:
                         return None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
