@@ -7,6 +7,7 @@ same rules serve a real run, a preview and a simulation.
 from dataclasses import replace
 from functools import partial
 
+from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
 from slotwise.engine import keeping
@@ -261,7 +262,8 @@ class Scheduler:
         if not called.has_passed:
             ends = {each.spec.name: each.end for each in tasks}
             error = pipeline_failure(called.plan.name, ends, "" if task.stop.is_set() else stop.reason)
-            return Outcome(Run(CANCELLED if task.stop.is_set() else FAILED, error=error))
+            is_cancelled = task.stop.is_set() or stop.reason == CANCELLED_IN_PREFECT
+            return Outcome(Run(CANCELLED if is_cancelled else FAILED, error=error))
         seconds: float | None = self._routines.now - began
         if unit.past == Past.KEPT and unit.record and not any(each.has_worked for each in tasks):
             seconds = unit.record.seconds
