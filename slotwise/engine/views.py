@@ -16,6 +16,7 @@ from prefect import State
 from prefect.client.schemas import FlowRun
 from prefect.states import Cancelled, Completed, Failed, Pending
 
+from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import Stop
 from slotwise.common.text import count
 from slotwise.engine.actions import Observer
@@ -134,7 +135,10 @@ class Views(Observer):
         elif is_kept and end.passed:
             view.info("Kept: this %s in an earlier attempt.", end.state.lower())
         self._live_subflows.pop(view, None)
-        view.end(Pending(name="NotReady") if end == End() else _state(end.state, end.error))
+        # A task whose own subflow someone has cancelled counts as failed, but that subflow stays Cancelled.
+        is_cancelled = end.error and task.stop.reason == CANCELLED_IN_PREFECT
+        state = CANCELLED if is_cancelled else end.state
+        view.end(Pending(name="NotReady") if end == End() else _state(state, end.error))
 
     def pipeline_ended(self, pipeline: PipelineRun) -> None:
         if not (unit := pipeline.caller) or (pipeline not in self._pipelines and unit.past == Past.KEPT):
@@ -144,9 +148,8 @@ class Views(Observer):
         error = (
             None if pipeline.has_passed else pipeline_failure(pipeline.plan.name, ends, pipeline.stop.reason)
         )
-        view.end(
-            _state(SUCCEEDED if not error else CANCELLED if unit.task.stop.is_set() else "Failed", error)
-        )
+        is_cancelled = unit.task.stop.is_set() or pipeline.stop.reason == CANCELLED_IN_PREFECT
+        view.end(_state(SUCCEEDED if not error else CANCELLED if is_cancelled else "Failed", error))
         for task in pipeline.tasks.values():
             self._tasks.pop(task, None)
         del self._pipelines[pipeline]
