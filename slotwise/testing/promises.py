@@ -1,5 +1,6 @@
 """The promises, as one suite of tests."""
 
+import json
 import signal
 import threading
 from collections import Counter
@@ -8,7 +9,7 @@ from typing import ClassVar
 
 import pytest
 
-from slotwise.testing.driver import Driver
+from slotwise.testing.driver import Driver, Items
 from slotwise.testing.remote import HELD, Fault, Job, Remote, active, item, most_at_once, starts
 from slotwise.testing.waiting import Gate, meanwhile, wait_until
 
@@ -95,6 +96,17 @@ class Promises:
         assert drive(items).returncode == 0
         assert starts(remote) == {"flaky": 3, "good": 2}
 
+    def test_after_a_failure_an_edit_of_the_list_neither_repeats_nor_loses_an_item(
+        self, remote: Remote, drive: Driver
+    ) -> None:
+        flaky, good = item("flaky", fail=1), item("good")
+        assert drive([item("removed"), flaky, good]).returncode == 1
+
+        result = drive([item("added"), good, flaky], "--resume")
+
+        assert result.returncode == 0, result.stderr
+        assert starts(remote) == {"removed": 1, "flaky": 2, "good": 1, "added": 1}
+
     def test_a_lost_reply_to_a_start_never_makes_a_second_run(self, remote: Remote, drive: Driver) -> None:
         remote.fail("start", Fault(after=True), Fault(500, after=True), Fault(503, after=True), Fault(504))
 
@@ -169,6 +181,40 @@ class Promises:
         assert most_at_once(remote.jobs) == 2, "the re-attached runs did not hold their slots"
         assert starts(remote) == {"done": 1, "held": 1, "unheard": 1, "rest": 1}
 
+    def test_after_a_kill_an_edit_of_the_list_neither_repeats_nor_loses_an_item(
+        self, remote: Remote, drive: Driver
+    ) -> None:
+        removed, held, done = item("removed", HELD), item("held", HELD), item("done")
+        _kill_while_running(remote, drive, [removed, held, done], "--concurrency", 3)
+
+        with drive.process([item("added"), done, held], "--concurrency", 3, "--resume") as process:
+            drive.until(lambda: drive.log.read_text().count("Re-attached to run") >= 2)
+            for job in active(remote):
+                job.finish()
+
+            assert process.wait() == 0, drive.log.read_text()
+        assert starts(remote) == {"removed": 1, "held": 1, "done": 1, "added": 1}
+        assert all(job.succeeded for job in remote.jobs)
+
+    def test_after_a_kill_the_same_command_starts_nothing_and_says_how_to_go_on(
+        self, remote: Remote, drive: Driver
+    ) -> None:
+        items = [item("held", HELD)]
+        killed = _kill_while_running(remote, drive, items)
+
+        with drive.process(items) as process:
+            drive.until(lambda: process.poll() is not None or len(remote.jobs) > 1)
+
+            assert starts(remote) == {"held": 1}
+            assert process.wait() == 1
+        for advice in (f"slotwise resume {killed}", f"slotwise cancel {killed}", "--run-anyway"):
+            assert advice in drive.log.read_text()
+
+        with drive.process(items, "--run-anyway"):
+            drive.until(lambda: len(active(remote)) == 2)
+        for job in active(remote):
+            job.finish()
+
     def test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from(
         self, remote: Remote, drive: Driver
     ) -> None:
@@ -184,6 +230,24 @@ class Promises:
         assert result.returncode == 0, result.stderr
         wait_until(lambda: not active(remote), "the runs to end", seconds=30)
         assert [job.cancelled for job in remote.jobs] == [True, True]
+
+
+def _kill_while_running(remote: Remote, drive: Driver, items: Items, *flags: object) -> str:
+    """Kill the command once it has recorded the runs of the held items, and the others have ended.
+
+    Returns the id of its flow run.
+    """
+    held = sum(each["seconds"] == HELD for each in items)
+
+    def recorded() -> int:
+        rows = json.loads(drive.slotwise("status", drive.flow_run_id(), "--format", "json").stdout)
+        return sum(row["state"] == "Running" and bool(row["id"]) for row in rows)
+
+    with drive.process(items, *flags) as process:
+        drive.until(lambda: len(remote.jobs) == len(items) and len(active(remote)) == held)
+        drive.until(lambda: recorded() == held)
+        process.kill()
+    return drive.flow_run_id()
 
 
 def _latest(remote: Remote, name: str) -> Job:

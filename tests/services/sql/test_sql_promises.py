@@ -18,6 +18,9 @@ LOST_REPLY = "test_a_lost_reply_to_a_start_never_makes_a_second_run"
 THROTTLING = "test_throttling_and_failed_polls_fail_nothing"
 RESUME = "test_after_a_kill_resume_reattaches_keeps_what_succeeded_and_runs_the_rest"
 CANCEL = "test_cancel_reaches_what_a_killed_run_left_even_a_start_it_never_heard_back_from"
+EDIT = "test_after_a_kill_an_edit_of_the_list_neither_repeats_nor_loses_an_item"
+SAME_COMMAND = "test_after_a_kill_the_same_command_starts_nothing_and_says_how_to_go_on"
+KILLS = [RESUME, CANCEL, EDIT, SAME_COMMAND]
 
 
 class TestWarehouse(Promises):
@@ -92,7 +95,7 @@ NO_HANDLE = "A statement belongs to its connection, which no other process can t
 class TestPostgres(Promises):
     """test_postgres.py shows what it does in place of the promises about lost replies and kills."""
 
-    cannot_hold = {LOST_REPLY: NO_REQUESTS, THROTTLING: NO_REQUESTS, RESUME: NO_HANDLE, CANCEL: NO_HANDLE}
+    cannot_hold = {LOST_REPLY: NO_REQUESTS, THROTTLING: NO_REQUESTS, **dict.fromkeys(KILLS, NO_HANDLE)}
 
     @pytest.fixture
     def remote(self, pg, tmp_path):
@@ -102,7 +105,7 @@ class TestPostgres(Promises):
 class TestDuckDB(Promises):
     cannot_hold = {
         **dict.fromkeys([LOST_REPLY, THROTTLING], "DuckDB runs inside the process, with no requests."),
-        **dict.fromkeys([RESUME, CANCEL], "A statement ends with its process, so nothing is left to follow."),
+        **dict.fromkeys(KILLS, "A statement ends with its process, so nothing is left to follow."),
     }
 
     @pytest.fixture
