@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from slotwise.testing import Driver, Promises
+from slotwise.testing import Promises
 from tests.support.git import commit
+from tests.support.pipeline_driver import PipelineDriver
 
 TIMER = """
 import json, os, pathlib, signal, sys, time
@@ -43,8 +44,8 @@ class Process:
 
 
 class Machine:
-    def __init__(self, folder, name):
-        self.name, self.board = name, folder / "board"
+    def __init__(self, folder):
+        self.board = folder / "board"
         self.board.mkdir()
         self.repository = commit(folder / "code", {"timer.py": TIMER})
 
@@ -56,35 +57,18 @@ class Machine:
         """No network lies between the flow and its processes."""
 
 
-class PipelineDriver(Driver):
-    def arguments(self, items, *flags):
-        options = [flag for flag in flags if flag != "--resume"]
-        base = {"repository": self.remote.repository, "main_file": "timer.py"}
-        task = {
-            "name": "timers",
-            "for_each": items,
-            "base": {**base, "env": {"BOARD": str(self.remote.board)}},
-        }
-        task |= {
-            flag.removeprefix("--"): value for flag, value in zip(options[::2], options[1::2], strict=True)
-        }
-        (file := self.folder / "pipeline.yaml").write_text(
-            json.dumps({"name": self.remote.name, "tasks": [task]})
-        )
-        return ["pipeline", "run", file, *(["--resume"] if "--resume" in flags else [])]
-
-
 @pytest.fixture
-def remote(server, tmp_path, unique):
-    machine = Machine(tmp_path, unique)
+def remote(server, tmp_path):
+    machine = Machine(tmp_path)
     yield machine
     for job in machine.jobs:
         job.finish()
 
 
 @pytest.fixture
-def drive(remote, slotwise, tmp_path):
-    return PipelineDriver(remote, slotwise, tmp_path)
+def drive(remote, slotwise, tmp_path, unique):
+    base = {"repository": remote.repository, "main_file": "timer.py", "env": {"BOARD": str(remote.board)}}
+    return PipelineDriver(remote, slotwise, tmp_path, unique, {"base": base})
 
 
 class TestLocal(Promises):
