@@ -386,16 +386,16 @@ def test_cancel_on_one_tasks_subflow_stops_that_task_and_no_other(run, adf, fact
         return [each for root in roots for each in subflows(client, root.id) if "unwanted" in each.name]
 
     def cancel_one_then_end_the_other():
-        wait_until(lambda: len(active(factory)) == 2 and shown() and shown()[0].state.is_running())
-        client.set_flow_run_state(shown()[0].id, Cancelling())
         try:
+            wait_until(lambda: len(active(factory)) == 2 and shown() and shown()[0].state.is_running())
+            client.set_flow_run_state(shown()[0].id, Cancelling())
             wait_until(lambda: len(active(factory)) < 2, seconds=60)
         finally:
             for job in factory.jobs:
                 job.finish()
 
     # The timeout only ends a retry, of which there should be none.
-    tasks = [unwanted | {"retries": 1, "timeout": 60}, adf("below", "unwanted")]
+    tasks = [unwanted | {"retries": 1, "timeout": 180}, adf("below", "unwanted")]
     with meanwhile(cancel_one_then_end_the_other):
         result = run([*tasks, adf("other", seconds=HELD), adf("after", "other")])
 
