@@ -7,6 +7,7 @@ same rules serve a real run, a preview and a simulation.
 from dataclasses import replace
 from functools import partial
 
+from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
 from slotwise.engine import keeping
@@ -285,7 +286,8 @@ class Scheduler:
             ends = {each.spec.name: each.end for each in tasks}
             reason = "" if task.stop.is_set() else stop.reason
             error = steps_failure(ends) if called.item else pipeline_failure(called.plan.name, ends, reason)
-            return Outcome(Run(CANCELLED if task.stop.is_set() else FAILED, error=error))
+            is_cancelled = task.stop.is_set() or stop.reason == CANCELLED_IN_PREFECT
+            return Outcome(Run(CANCELLED if is_cancelled else FAILED, error=error))
         seconds: float | None = self._routines.now - began
         if unit.past == Past.KEPT and unit.record and not any(each.has_worked for each in tasks):
             seconds = unit.record.seconds

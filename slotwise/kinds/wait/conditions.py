@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.stop import raise_if_stopped
 from slotwise.compat.worker_folder import output_path
 from slotwise.registry import is_secret_reference
 from slotwise.secrets import secret_text
@@ -120,6 +121,7 @@ def url(address: str, output_is_needed: bool) -> Condition:
                 if not output_is_needed:
                     return None
                 for chunk in reply.iter_bytes():
+                    raise_if_stopped()
                     if len(body := body + chunk) > MOST_BODY_BYTES:
                         raise SlotwiseError(
                             f"{shown} answers with more than 1 MiB, which a wait cannot hand on.",
