@@ -46,12 +46,14 @@ class Launcher:
                 run_id = self._send(record)
             except Busy as busy:
                 wait, failing_since = busy.retry_after or wait, None
-                if logged != (logged := busy.message):
+                if logged != busy.message:
+                    logged = busy.message
                     logger().info("Waiting to start: %s", busy.message)
             except OutcomeUnknown:
                 raise
             except (ReplyLost, ConnectionError, TimeoutError) as error:
-                if logged != (logged := cause(error)):
+                if logged != cause(error):
+                    logged = cause(error)
                     logger().warning("The reply to a start was lost (%s). Looking for the run.", logged)
                 if not self._adapter.idempotent:
                     return self.find(record, logged)

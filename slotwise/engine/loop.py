@@ -181,7 +181,8 @@ class Loop:
                     elif time.monotonic() > known_at + self.adapter.listing_lag:
                         remedy = "It may have run, so it was not started again."
                         raise OutcomeUnknown(error.message, remedy) from None
-                    if logged_error != (logged_error := cause(error)):
+                    if logged_error != cause(error):
+                        logged_error = cause(error)
                         logger().warning(
                             "Could not read run %s, and will try again: %s", display_id(run_id), logged_error
                         )
@@ -192,7 +193,8 @@ class Loop:
                 if status is None:
                     continue
                 known_at, logged_error = time.monotonic(), ""
-                if label != (label := status.label):
+                if label != status.label:
+                    label = status.label
                     logger().log(self._launcher.log_level, "Run %s: %s", display_id(run_id), label)
                 if status.phase != Phase.ACTIVE:
                     self._end(record, run_id, status)

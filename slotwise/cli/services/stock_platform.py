@@ -16,6 +16,7 @@ def stock_platform(
     encoding: str = "utf-8",
     timezone: str | None = None,
     resume: bool = False,
+    run_anyway: bool = False,
     notify: str | None = None,
     format: Format = "table",
 ) -> None:
@@ -49,6 +50,8 @@ def stock_platform(
         As in `slotwise stocks`.
     resume
         Continue the newest earlier run, and repeat nothing remote that it started.
+    run_anyway
+        Start even though another run has the same work going.
     notify
         A notification block, as TYPE/NAME, that is told if the run fails.
     format
@@ -72,5 +75,6 @@ def stock_platform(
             notify,
             encoding,
             timezone,
+            run_anyway,
         )
     write_rows(["task", "output"], outputs.items(), format)

@@ -28,7 +28,7 @@ from slotwise.services.sql.engine import Engine, Handle, Session, StatementReque
 from slotwise.services.sql.results import Rows
 from slotwise.services.sql.script import Statement, parse_script
 from slotwise.services.sql.spool import ResultSet, Spool
-from slotwise.services.sql.steps import START_OVER, Scope, Step, remaining
+from slotwise.services.sql.steps import START_OVER, Lifetime, Step, remaining
 from slotwise.state.ledger import AttemptRecord
 from slotwise.state.ledger.task_records import UNKNOWN
 
@@ -46,7 +46,7 @@ class ScriptRunner:
         self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, engine
         self._entry, self._values, self._retry = entry, values, retry
         self._steps = self._engine.steps
-        self._writes = [step for step in self._steps if step.scope == Scope.DATABASE]
+        self._writes = [step for step in self._steps if step.lifetime == Lifetime.DATABASE]
         self._numbers = {id(step): number for number, step in enumerate(self._writes, 1)}
         self._lost = 0
         self._began = datetime.now(UTC)
@@ -90,7 +90,7 @@ class ScriptRunner:
             if record := self._finished(self._steps[-1]):
                 with suppress(NotFound):
                     return self._with_result(record)
-                if self._steps[-1].scope == Scope.DATABASE:
+                if self._steps[-1].lifetime == Lifetime.DATABASE:
                     return self._without_result(record)
                 finished = self._count_finished(len(self._steps) - 1)
             steps = remaining(self._steps, finished, partial(self._implied_settings, finished))
@@ -137,10 +137,10 @@ class ScriptRunner:
         """The last statement is never in a group, because its result is the script's."""
         following = map(steps.__getitem__, range(position, min(position + MOST_IN_A_GROUP, len(steps) - 1)))
         inside = steps[position].in_transaction
-        scope = Scope.SESSION if inside else Scope.DATABASE
+        lifetime = Lifetime.SESSION if inside else Lifetime.DATABASE
 
         def can_join(step: Step) -> bool:
-            return step.scope == scope and self._engine.can_group(session, step.statement, inside)
+            return step.lifetime == lifetime and self._engine.can_group(session, step.statement, inside)
 
         group = list(takewhile(can_join, following))
         return group if len(group) >= FEWEST_IN_A_GROUP else []
@@ -187,14 +187,14 @@ class ScriptRunner:
         )
         if not self._stop.is_set():
             logger().info("%s: %s", statement.place, statement.verb)
-        intent = {"digest": step.digest, "repeatable": step.scope != Scope.DATABASE}
+        intent = {"digest": step.digest, "repeatable": step.lifetime != Lifetime.DATABASE}
         run = self._placed(self._send(session, request, entry, intent), statement.place)
         if not (last and run.succeeded and (record := self._ledger.latest(entry))):
             return run
         try:
             if (
                 session.lost
-                and step.scope == Scope.DATABASE
+                and step.lifetime == Lifetime.DATABASE
                 and not Spool.of(str(record.run_id)).path.exists()
             ):
                 # The write is known to have committed, though its connection dropped.
@@ -225,7 +225,8 @@ class ScriptRunner:
             try:
                 self._engine.open(session)
             except Busy as busy:
-                if said != (said := busy.message):
+                if said != busy.message:
+                    said = busy.message
                     logger().info("Waiting: %s", said)
                 raise
 
@@ -296,7 +297,7 @@ class ScriptRunner:
         return found
 
     def _finished(self, step: Step) -> AttemptRecord | None:
-        if step.scope == Scope.DATABASE:
+        if step.lifetime == Lifetime.DATABASE:
             number, finished = self._numbers[id(step)], self._all_finished_writes()
             return finished[number - 1] if number <= len(finished) else None
         found = None
@@ -307,7 +308,7 @@ class ScriptRunner:
         return found
 
     def _name(self, step: Step) -> str:
-        if step.scope == Scope.SCRIPT:
+        if step.lifetime == Lifetime.SCRIPT:
             return next(
                 name
                 for name in self._names(step)
@@ -316,9 +317,9 @@ class ScriptRunner:
         return next(self._names(step), f"{self._entry}-s{uuid.uuid4().hex[:16]}")
 
     def _names(self, step: Step) -> Iterator[str]:
-        if step.scope == Scope.DATABASE:
+        if step.lifetime == Lifetime.DATABASE:
             yield f"{self._entry}-w{self._numbers[id(step)]}"
-        elif step.scope == Scope.SCRIPT:
+        elif step.lifetime == Lifetime.SCRIPT:
             yield from (f"{self._entry}-r{step.digest}g{number}" for number in count(1))
 
     @staticmethod

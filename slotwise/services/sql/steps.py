@@ -17,7 +17,7 @@ RUN_THE_REST = (
 START_OVER = f"{RUN_THE_REST} Running all of it again without --resume repeats the writes that have finished."
 
 
-class Scope(Enum):
+class Lifetime(Enum):
     """How long the fact that a step has finished stays true."""
 
     # For good. It is never sent again.
@@ -31,7 +31,7 @@ class Scope(Enum):
 @dataclass(frozen=True)
 class Step:
     statement: Statement
-    scope: Scope
+    lifetime: Lifetime
     # A write's own text, a COMMIT's whole transaction, and for the others all the script up to here.
     digest: str
     # Whether a transaction is open after it.
@@ -48,15 +48,15 @@ def plan_steps(statements: Sequence[Statement], rolls_back_ddl: bool) -> list[St
         for statement, own in zip(group, digests, strict=True):
             chain, last = digest(chain, own), statement is group[-1]
             if last and len(group) > 1:
-                scope, name = Scope.DATABASE, digest(digests)
+                lifetime, name = Lifetime.DATABASE, digest(digests)
             elif (last or not atomic) and statement.effect in (Effect.WRITE, Effect.BEGIN, Effect.END):
-                scope, name = Scope.DATABASE, own
+                lifetime, name = Lifetime.DATABASE, own
             else:
-                scope, name = (
-                    Scope.SCRIPT if last and statement.effect == Effect.READ else Scope.SESSION,
+                lifetime, name = (
+                    Lifetime.SCRIPT if last and statement.effect == Effect.READ else Lifetime.SESSION,
                     chain,
                 )
-            steps.append(Step(statement, scope, name, not last))
+            steps.append(Step(statement, lifetime, name, not last))
     return steps
 
 
@@ -97,14 +97,16 @@ def remaining(
             "more than changes of rows. The engine may have committed part of it, so nothing was sent again.",
             f"Look at the database. {START_OVER}",
         )
-    last_write = max((place for place, step in enumerate(done) if step.scope == Scope.DATABASE), default=-1)
+    last_write = max(
+        (place for place, step in enumerate(done) if step.lifetime == Lifetime.DATABASE), default=-1
+    )
     stale = [step.statement for step in done[: last_write + 1] if _holds_data(step.statement)]
     gone = {statement.session_object for statement in stale}
     replay: list[Step] = []
     for position, step in enumerate(done):
         statement = step.statement
-        if step.scope == Scope.DATABASE:
-            replay += [Step(setting, Scope.SESSION, step.digest, False) for setting in implied(position)]
+        if step.lifetime == Lifetime.DATABASE:
+            replay += [Step(setting, Lifetime.SESSION, step.digest, False) for setting in implied(position)]
         elif (
             statement.effect in (Effect.SETTING, Effect.SNAPSHOT)
             and statement.session_object not in gone

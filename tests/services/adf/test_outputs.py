@@ -82,6 +82,8 @@ def scope(count, length, definition=DEFINITION):
         "activities.List",
         "activities.List.value | length",
         "activities.List.count",
+        "activities.List.value | default([])",
+        "task.output | default(none)",
         "activities.List | default(none) | pick('value')",
         "activities.Keep.value",
         "[activities] | selectattr('Hold', 'defined') | map(attribute='Hold.value') | list",
