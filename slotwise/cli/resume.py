@@ -18,7 +18,7 @@ from slotwise.common.output import Format, write_rows
 from slotwise.common.text import printable
 from slotwise.compat.log_messages import cause_in
 from slotwise.engine.overview import Overview
-from slotwise.engine.preview import Preview, Step, preview_of_fan_outs
+from slotwise.engine.preview import Decision, Preview, preview_of_fan_outs
 from slotwise.engine.results import RunsFailed
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
 from slotwise.server.restart import reschedule, run_again
@@ -74,7 +74,7 @@ def resume(
             else:
                 found = preview_of_fan_outs(overview) if plan else None
             if plan and found:
-                write_rows(Step._fields, found.steps, format)
+                write_rows(Decision._fields, found.decisions, format)
                 return _say(
                     found.refusal(f"slotwise resume {run.id}") if found.changed else "\n".join(found.lines())
                 )

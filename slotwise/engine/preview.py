@@ -23,14 +23,14 @@ from slotwise.values.items import load_items
 
 KEEP, FOLLOW, RUN, SKIP, CHANGED, DECIDE = "keep", "follow", "run", "skip", "changed", "decide later"
 MOST_CHANGES_NAMED = 20
-_STEPS = {
+_DECISIONS = {
     Past.KEPT: (KEEP, "it has succeeded"),
     Past.RUNNING: (FOLLOW, "it was running"),
     Past.REMOVED: (FOLLOW, "it is no longer listed, but was running"),
 }
 
 
-class Step(NamedTuple):
+class Decision(NamedTuple):
     """What is done with one item, or with a task as a whole."""
 
     task: str
@@ -41,14 +41,14 @@ class Step(NamedTuple):
 
 @dataclass
 class Preview:
-    steps: list[Step]
+    decisions: list[Decision]
     # By task: why what has succeeded runs again, and what has changed in what would be kept.
     out_of_date: dict[str, str]
     changed: dict[str, str]
 
     def lines(self) -> Iterator[str]:
         """What a resume says before it starts."""
-        actions = Counter(step.action for step in self.steps)
+        actions = Counter(decision.action for decision in self.decisions)
         yield (
             f"Continuing: keeping {actions[KEEP]:,} that succeeded, re-attaching to {actions[FOLLOW]:,}, "
             f"starting {actions[RUN]:,}."
@@ -85,7 +85,7 @@ def preview(call: Call, path: str, history: History) -> Preview:
 
 def preview_of_fan_outs(overview: Overview) -> Preview:
     """For a run that is no pipeline's. A flow's own items file is read again, because it may have been edited."""
-    contents, steps, given = overview.contents, [], overview.flow_run.parameters.get("items")
+    contents, decisions, given = overview.contents, [], overview.flow_run.parameters.get("items")
     for old in contents.current_fan_outs():
         items = contents.items_of(old)
         if isinstance(given, str) and old.subflow == old.flow_run and not overview.flow_run.work_pool_name:
@@ -103,11 +103,14 @@ def preview_of_fan_outs(overview: Overview) -> Preview:
                 if position in standing.running
                 else None
             )
-            steps.append(Step(title, item.label, *(_STEPS[past] if past else (RUN, "it has not succeeded"))))
-        steps += [
-            Step(title, f"{label} (removed)", *_STEPS[Past.REMOVED]) for label in standing.removed_labels
+            decisions.append(
+                Decision(title, item.label, *(_DECISIONS[past] if past else (RUN, "it has not succeeded")))
+            )
+        decisions += [
+            Decision(title, f"{label} (removed)", *_DECISIONS[Past.REMOVED])
+            for label in standing.removed_labels
         ]
-    return Preview(steps, {}, {})
+    return Preview(decisions, {}, {})
 
 
 def _reply(action: a.Action, contents: Contents, found: Preview) -> Any:
@@ -125,7 +128,9 @@ def _reply(action: a.Action, contents: Contents, found: Preview) -> Any:
             return {unit.position: a.Outcome(Run(SUCCEEDED)) for unit in unread}
         case a.Follow(path) if path:
             title = "/".join(part.partition("#")[0] for part in path.split("/")[1:])
-            found.steps.append(Step(title, None, FOLLOW, "runs that nothing continues are still going"))
+            found.decisions.append(
+                Decision(title, None, FOLLOW, "runs that nothing continues are still going")
+            )
     return None
 
 
@@ -153,9 +158,9 @@ class _Watcher(a.Observer):
         if task.reason and task.end.state == SUCCEEDED:
             self.found.out_of_date.setdefault(task.title, task.reason)
         title = _title(task)
-        self.found.steps += (Step(title, *each) for each in self._steps(task))
+        self.found.decisions += (Decision(title, *each) for each in self._decisions(task))
 
-    def _steps(self, task: TaskRun) -> Iterator[tuple[str | None, str, str]]:
+    def _decisions(self, task: TaskRun) -> Iterator[tuple[str | None, str, str]]:
         if task.end.state in (SKIPPED, NOT_STARTED):
             yield None, SKIP, task.reason or "it was not asked for"
         elif task.changed and not self._keeps_changed:
@@ -184,10 +189,10 @@ class _Watcher(a.Observer):
             if not (task.changed and not self._keeps_changed) and not (
                 task.work.calls and unit.past != Past.REMOVED
             ):
-                yield unit.label if task.has_items else None, *_step(unit)
+                yield unit.label if task.has_items else None, *_decision(unit)
 
 
-def _step(unit: Unit) -> tuple[str, str]:
+def _decision(unit: Unit) -> tuple[str, str]:
     task, record = unit.task, unit.record
     if unit.past == Past.KEPT and (
         task.changed or (record and record.definition not in (None, task.spec.definition))
@@ -195,7 +200,7 @@ def _step(unit: Unit) -> tuple[str, str]:
         return KEEP, "it succeeded before the edit"
     if unit.past == Past.UNFINISHED and record:
         return RUN, "it was interrupted" if record.state == RUNNING else f"it ended as {record.state}"
-    return _STEPS.get(unit.past) or (RUN, task.reason or "it has not run")
+    return _DECISIONS.get(unit.past) or (RUN, task.reason or "it has not run")
 
 
 def _title(task: TaskRun) -> str:

@@ -116,7 +116,7 @@ def _compare(process, model):
         )
         if changed:
             return Counter(refusals=1)
-        actions_on = Counter((step.task, step.item, step.action == KEEP) for step in found.steps)
+        actions_on = Counter((step.task, step.item, step.action == KEEP) for step in found.decisions)
         kept = {
             (task, item)
             for task, item, _ in actions_on
@@ -274,7 +274,7 @@ class Process:
         )
         history.take(request)
         found = preview(self._call, "main", history)
-        for step in found.steps:
+        for step in found.decisions:
             self.say(step)
         if not found.changed:
             self._writer.append([{"type": "resume", "value": asdict(request)}])
