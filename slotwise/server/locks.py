@@ -60,11 +60,13 @@ class Locks:
                 return replace(wanted, id=made["id"])
             if not (found := self.read(wanted.name)):
                 continue
-            if found.token == wanted.token or (wanted.run and found.run == wanted.run):
-                return self.change(replace(wanted, id=found.id))
-            if self.is_held(found):
+            if not self.is_held(found) and found.token != wanted.token:
+                # It is not changed in place, because another asker may be about to remove it.
+                self.remove(found)
+            elif found.token != wanted.token and not (wanted.run and found.run == wanted.run):
                 return found
-            self.remove(found)
+            elif self.change(own := replace(wanted, id=found.id)):
+                return own
 
     def read(self, name: str) -> Lock | None:
         found = self._request("GET", "/variables/name/{name}", path_params={"name": name})
@@ -80,9 +82,10 @@ class Locks:
 
         return list(map(_lock, pages(page)))
 
-    def change(self, lock: Lock) -> Lock:
-        self._request("PATCH", "/variables/{id}", path_params={"id": lock.id}, json={"value": _value(lock)})
-        return lock
+    def change(self, lock: Lock) -> bool:
+        """False if it is gone."""
+        body = {"value": _value(lock)}
+        return self._request("PATCH", "/variables/{id}", path_params={"id": lock.id}, json=body) is not None
 
     def remove(self, lock: Lock) -> bool:
         """It goes by the id, so it never removes a newer lock of the same name. False if it was gone already."""

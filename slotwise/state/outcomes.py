@@ -114,7 +114,7 @@ class Outcomes:
         return sorted(found, key=lambda each: (each.type != _SUMMARY, each.created or _LONG_AGO))
 
     def _create(self, type: str, data: object) -> None:
-        about = f"How the ticks of {markdown(self._pipeline)} ended. Deleting this lets them run again."
+        about = f"How the ticks of {markdown(self._pipeline)} ended. Without this, they may run again."
         artifact = ArtifactCreate(
             key=self._keys[0], type=type, data=json.dumps(data, default=str), description=about
         )
@@ -135,7 +135,7 @@ def _ticks_in(
     artifact: Artifact, first: datetime | None = None, last: datetime | None = None
 ) -> Iterator[Tick]:
     data = json.loads(str(artifact.data))
-    low, high = first.timestamp() if first else 0, last.timestamp() if last else 2**40
+    low, high = first.timestamp() if first else -(2**40), last.timestamp() if last else 2**40
     if artifact.type != _SUMMARY:
         times = {
             name: data[name] and datetime.fromisoformat(data[name]) for name in ("time", "began", "ended")
@@ -143,7 +143,7 @@ def _ticks_in(
         if low <= times["time"].timestamp() <= high:
             yield Tick(**{**data, **times})
         return
-    if (forgotten := data["forgotten"]) and forgotten >= low:
+    if (forgotten := data["forgotten"]) is not None and forgotten >= low:
         yield Tick(datetime.fromtimestamp(min(forgotten, high), UTC), FORGOTTEN, is_dated=False)
     for state, overrides, start, step, number in data["series"]:
         skipped = max(0, int(-((start - low) // step)))
@@ -154,10 +154,10 @@ def _ticks_in(
 def _summary(ticks: Iterable[Tick]) -> dict[str, Any]:
     """Each series is a state, the overrides, the first time, the seconds between two, and how many there are."""
     groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    forgotten, series = 0, []
+    forgotten, series = [], []
     for tick in ticks:
         if tick.state == FORGOTTEN:
-            forgotten = max(forgotten, int(tick.time.timestamp()))
+            forgotten.append(int(tick.time.timestamp()))
         elif tick.is_dated:
             state = SUCCEEDED if tick.state == SUCCEEDED else FAILED
             groups[state, json.dumps(tick.overrides, sort_keys=True)].append(int(tick.time.timestamp()))
@@ -175,7 +175,7 @@ def _summary(ticks: Iterable[Tick]) -> dict[str, Any]:
         series += own
     series.sort(key=_end_of)
     return {
-        "forgotten": max([forgotten, *map(_end_of, series[:-MOST_SERIES])]),
+        "forgotten": max([forgotten, *map(_end_of, series[:-MOST_SERIES])], default=None),
         "series": series[-MOST_SERIES:],
     }
 

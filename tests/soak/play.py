@@ -12,7 +12,7 @@ from tests.soak.commands import Commands
 from tests.support.environment import OFFLINE
 from tests.support.processes import answers, free_port, prefect_server, wait_until
 
-KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline"]
+KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline", "ticks"]
 CHANCES = {
     "kill": 0.6,
     "freeze": 0.3,
@@ -35,7 +35,7 @@ DONE = [
         "second runs cancelled",
     ],
 ]
-BROKEN = ["duplicates", "orphans", "wrong rows", "over the limit", "unfinished"]
+BROKEN = ["duplicates", "orphans", "wrong rows", "over the limit", "out of order", "unfinished"]
 
 
 class Server:
@@ -81,7 +81,7 @@ def service(kind, name, folder, draw, cluster):
         with SqlWorkspace() as workspace:
             yield workspace.as_remote(name, folder, "warehouse", WRITE_JOB)
     else:
-        is_adf = kind in ("adf", "deployed", "pipeline")
+        is_adf = kind in ("adf", "deployed", "pipeline", "ticks")
         with (Factory if is_adf else Workspace)() as cloud:
             cloud.save_block(name)
             if is_adf:
@@ -95,6 +95,7 @@ def play(number, kind, seed, home, server, cluster, site):
     from tests.soak.deployed import deployed_round
     from tests.soak.remote import remote_round
     from tests.soak.stocks import stock_round
+    from tests.soak.ticks import ticks_round
 
     draw = random.Random(f"{seed} {number}")
     faults = [fault for fault, chance in CHANCES.items() if draw.random() < chance]
@@ -110,6 +111,8 @@ def play(number, kind, seed, home, server, cluster, site):
             with service(kind, folder.name, folder, draw, cluster) as remote:
                 if kind == "deployed":
                     counts = deployed_round(draw, faults, remote, site)
+                elif kind == "ticks":
+                    counts = ticks_round(draw, faults, remote, commands, server)
                 else:
                     counts = remote_round(draw, faults, remote, commands, server, kind == "pipeline")
     broken = {name: counts[name] for name in BROKEN if counts[name]}

@@ -13,10 +13,12 @@ from typing import Any
 import httpx
 from prefect import Flow
 from prefect.client.orchestration import get_client
+from prefect.client.schemas import FlowRun
 from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
 from slotwise.common.errors import UsageError
+from slotwise.common.logs import logger
 from slotwise.common.stop import Stop, Stopped, sleep_unless_stopped, stopping
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.overview import Overview
@@ -24,7 +26,7 @@ from slotwise.engine.results import Refused, Run
 from slotwise.engine.retry import cause
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
 from slotwise.pipelines.schedule.dated_runs import create_run
-from slotwise.pipelines.schedule.ticks import CONTINUE, FOLLOW, KEEP, Answer, Ticks, action_for
+from slotwise.pipelines.schedule.ticks import CONTINUE, CRASHED, FOLLOW, KEEP, Answer, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, NOT_STARTED, RUNNING, SUCCEEDED, Resume
@@ -98,42 +100,70 @@ class Asker:
         return rows
 
     def ask(self, moment: datetime) -> Answer:
-        return self.ticks.ask(self.ticks.tick(moment, self.given), self.since, self.rerun)
+        """A rerun waits here for a live run of the tick, because it cannot share that one's outcome."""
+        wanted = self.ticks.tick(moment, self.given)
+        while (answer := self.ticks.ask(wanted, self.since, self.rerun)).action == FOLLOW and self.rerun:
+            self._follow(wanted)
+        return answer
 
-    def follow(self, moment: datetime) -> Tick | None:
+    def settle(self, moment: datetime, answer: Answer) -> Answer:
+        """Follow other runs until the answer holds either the tick's lock or its outcome."""
+        while answer.action == FOLLOW:
+            tick = self._follow(self.ticks.tick(moment, self.given))
+            # A run that was killed meanwhile, or an asker that gave up, leaves the tick to this one.
+            has_ended = tick and tick.ended and tick.ended > self.since and tick.state != CRASHED
+            answer = Answer(KEEP, tick) if has_ended else self.ask(moment)
+        return answer
+
+    def _follow(self, wanted: Tick) -> Tick | None:
         """Wait for the run that has the tick, and return how that ended."""
-        wanted, pause = self.ticks.tick(moment, self.given), 0.2
+        pause, followed = 0.2, None
         while (tick := self.ticks.now(wanted)) and tick.state == RUNNING:
+            if tick.run and tick.run != followed:
+                followed = tick.run
+                logger().warning(
+                    "The run %s has the tick %s going, so this command follows it. To take it over: slotwise "
+                    "resume %s. To stop it: slotwise cancel %s.",
+                    followed,
+                    f"{wanted.time.astimezone(self.schedule.zone):%Y-%m-%d %H:%M}",
+                    followed,
+                    followed,
+                )
             sleep_unless_stopped(pause := min(1.3 * pause, LONGEST_PAUSE))
         return tick
 
     def run(self, moment: datetime, answer: Answer, row: Row | None = None) -> list[Run]:
         """Run or continue a tick whose lock the answer holds."""
-        client, lock = self.ticks.client, answer.lock
+        lock = answer.lock
         assert lock
         try:
             earlier = self.ticks.flow_run(answer.tick) if answer.action == CONTINUE else None
-            if earlier and earlier.start_time:
-                overview = Overview(earlier)
-                flow_run = overview.flow_run
-                ask_to_resume(overview, Resume(), review(self.flow, overview, self.given, Resume()))
-                client.update_flow_run_labels(flow_run.id, dict(self.ticks.environment.labels))
-            else:
-                flow_run = create_run(
-                    client, self.flow, self.given, self.schedule, self.ticks.environment.labels, moment
-                )
+            flow_run = self._open(moment, earlier if earlier and earlier.start_time else None)
             lock = replace(lock, note={**lock.note, "continues": None}).for_run(
                 flow_run.id, is_deployed=False
             )
             self.ticks.locks.change(lock)
             if row:
                 row.run = str(flow_run.id)
-            return run_again(self.flow, flow_run, dict(self.given))  # type: ignore[no-any-return]
+            return self._execute(flow_run)
         finally:
             # The run lets go of the lock itself, unless it never began. A successor's lock has another token.
             with suppress(httpx.HTTPError):
                 if (left := self.ticks.locks.read(lock.name)) and left.token == lock.token:
                     self.ticks.locks.remove(left)
+
+    def _open(self, moment: datetime, earlier: FlowRun | None) -> FlowRun:
+        """A new run for the tick, or the earlier one with a request to resume it."""
+        client, labels = self.ticks.client, self.ticks.environment.labels
+        if not earlier:
+            return create_run(client, self.flow, self.given, self.schedule, labels, moment)
+        overview = Overview(earlier)
+        ask_to_resume(overview, Resume(), review(self.flow, overview, self.given, Resume()))
+        client.update_flow_run_labels(overview.flow_run.id, dict(labels))
+        return overview.flow_run
+
+    def _execute(self, flow_run: FlowRun) -> list[Run]:
+        return run_again(self.flow, flow_run, dict(self.given))  # type: ignore[no-any-return]
 
     def backfill(self, rows: Sequence[Row], concurrency: int, show: Callable[[], None]) -> None:
         """Take the oldest tick whenever a slot is free. `show` is called after each end."""
@@ -144,8 +174,7 @@ class Asker:
                 while True:
                     for row in islice(waiting, concurrency - len(running)):
                         # The ticks are asked for here, in order, so that `depends_on_past` finds the one before.
-                        while (answer := self.ask(row.time)).action == FOLLOW and self.rerun:
-                            self.follow(row.time)
+                        answer = self.ask(row.time)
                         running.add(threads.submit(copy_context().run, self._carry_out, row, answer, stop))
                     if not running:
                         return
@@ -160,15 +189,7 @@ class Asker:
     def _carry_out(self, row: Row, answer: Answer, stop: Stop) -> None:
         began, row.state = time.monotonic(), RUNNING
         try:
-            while answer.action == FOLLOW:
-                # A run that was killed meanwhile, or an asker that gave up, leaves the tick to this one.
-                tick = self.follow(row.time)
-                answer = (
-                    Answer(KEEP, tick)
-                    if tick and tick.ended and tick.ended > self.since
-                    else self.ask(row.time)
-                )
-            if not answer.lock:
+            if not (answer := self.settle(row.time, answer)).lock:
                 return row.take(answer.tick)
             self.run(row.time, answer, row)
             row.state = SUCCEEDED

@@ -26,7 +26,7 @@ from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
 from slotwise.pipelines.schedule.dated_runs import ANYWAY, SKIPPED, create_run, defaults_of, overrides_of
 from slotwise.pipelines.schedule.environment import Environment
-from slotwise.pipelines.schedule.ticks import FOLLOW, KEEP, Answer, Ticks
+from slotwise.pipelines.schedule.ticks import KEEP, Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
 from slotwise.server.run_times import is_dated
@@ -80,16 +80,7 @@ def _run_tick(asker: Asker, time: datetime) -> list[Run]:
     # The work of a run that was killed is continued only when someone says so.
     if (run := ticks.flow_run(ticks.now(wanted))) and (overview := Overview(run)).was_killed:
         _refuse_if_running([overview.flow_run])
-    while (answer := asker.ask(time)).action == FOLLOW:
-        other = answer.tick.run if answer.tick and answer.tick.run else "RUN"
-        logger().warning(
-            "The run %s has this tick going, so this command starts nothing and follows it. To take it over: slotwise "
-            "resume %s. To stop it: slotwise cancel %s. To run the tick a second time, add --run-anyway.",
-            *[other] * 3,
-        )
-        if (tick := asker.follow(time)) and tick.ended and tick.ended > asker.since and not asker.rerun:
-            answer = Answer(KEEP, tick)
-            break
+    answer = asker.settle(time, asker.ask(time))
     if answer.lock or not (tick := answer.tick):
         return asker.run(time, answer)
     tasks = ticks.tasks_of(tick).items()

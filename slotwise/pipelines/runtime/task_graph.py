@@ -102,11 +102,19 @@ class TaskGraph:
                 return self._run(flow, managed, parameters)
         with get_client(sync_client=True) as client:
             ticks = Ticks(client, Environment.of(flow_run), flow.name, defaults_of(flow))
-            is_new = is_deployed and settings.schedule and not Log(flow_run.id).exists
+            has_ledger = flow_run.run_count > 1 and Log(flow_run.id).exists
+            is_new = is_deployed and settings.schedule and not has_ledger
             if is_new and (state := admission.admit(ticks, settings, flow_run)):
                 return state
-            depends_on_past = any(task.depends_on_past for task in self.plan.tasks)
-            turn = Turn(ticks, flow_run, ticks.of_run(flow_run, parameters), settings, depends_on_past)
+            turn = Turn(
+                ticks,
+                flow_run,
+                ticks.of_run(flow_run, parameters),
+                settings,
+                depends_on_past=any(task.depends_on_past for task in self.plan.tasks),
+                is_deployed=is_deployed,
+                has_ledger=has_ledger,
+            )
             try:
                 with turn.managing() as managed:
                     if not (is_deployed and (entrypoint := pinned_entrypoint(client, managed, self.folder))):

@@ -4,20 +4,23 @@ Each deployed run applies these as it begins and ends, so no process of ours has
 """
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, NoReturn
 from uuid import UUID
 
+import httpx
 from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import FlowRun
 from prefect.exceptions import Abort
 from prefect.states import AwaitingConcurrencySlot, Cancelled, Scheduled
-from prefect.variables import Variable
 
 from slotwise.common.digest import digest
+from slotwise.common.stop import current_stop
 from slotwise.pipelines.schedule.dated_runs import MADE_UP, SKIPPED, is_tick_of_the_schedule, runs_between
 from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import Ticks
+from slotwise.server.requests import patiently, status_of
 from slotwise.server.run_times import TICK, time_of
 from slotwise.state.ledger.task_records import RUNNING
 
@@ -50,7 +53,8 @@ def admit(ticks: Ticks, settings: Settings, run: FlowRun) -> State[Any] | None:
 def give_way(client: SyncPrefectClient, run: FlowRun, why: str) -> NoReturn:
     """Put a deployed run back in its queue for a moment."""
     later = datetime.now(UTC) + timedelta(seconds=GIVE_WAY_SECONDS)
-    client.set_flow_run_state(run.id, AwaitingConcurrencySlot(scheduled_time=later, message=why), force=True)
+    state: State[Any] = AwaitingConcurrencySlot(scheduled_time=later, message=why)
+    patiently(lambda: client.set_flow_run_state(run.id, state, force=True), current_stop())
     raise Abort(why)
 
 
@@ -60,10 +64,11 @@ def caught_up_to(ticks: Ticks) -> datetime | None:
         return None
     # Version 2 had one deployment for a pipeline, and so one variable.
     environments = [*ticks.environment.names, *([""] if ticks.deployment.name == ticks.pipeline else [])]
-    reached = next(
-        filter(None, (Variable.get(_variable(ticks.pipeline, each)) for each in environments)), None
-    )
-    return datetime.fromisoformat(str(reached)) if reached else None
+    for each in environments:
+        read = partial(ticks.client.read_variable_by_name, _variable(ticks.pipeline, each))
+        if reached := patiently(read, current_stop()):
+            return datetime.fromisoformat(str(reached.value))
+    return None
 
 
 def catch_up(ticks: Ticks, settings: Settings, ending: UUID | None = None) -> datetime:
@@ -80,7 +85,7 @@ def catch_up(ticks: Ticks, settings: Settings, ending: UUID | None = None) -> da
     active = [
         time_of(run) for run in runs_between(client, pipeline, None, now, **unfinished) if run.id != ending
     ]
-    found = client.read_deployment(deployment)
+    found = patiently(lambda: client.read_deployment(deployment), current_stop())
     is_paused = found.paused or not (timetable.has_ended(now) or any(each.active for each in found.schedules))
     reached_now = now
     for tick in () if is_paused else filter(timetable.includes, timetable.between(first, now)):
@@ -89,8 +94,18 @@ def catch_up(ticks: Ticks, settings: Settings, ending: UUID | None = None) -> da
             break
         active += [tick] if _make_up(ticks, tick) else []
     if not is_paused:
-        Variable.set(_variable(pipeline, ticks.environment.name), reached_now.isoformat(), overwrite=True)
+        name = _variable(pipeline, ticks.environment.name)
+        patiently(lambda: _set_variable(client, name, reached_now.isoformat()), current_stop())
     return reached_now
+
+
+def _set_variable(client: SyncPrefectClient, name: str, value: str) -> None:
+    try:
+        client.request("POST", "/variables/", json={"name": name, "value": value})
+    except httpx.HTTPStatusError as error:
+        if status_of(error) != 409:
+            raise
+        client.request("PATCH", "/variables/name/{name}", path_params={"name": name}, json={"value": value})
 
 
 def _make_up(ticks: Ticks, time: datetime) -> bool:
@@ -103,12 +118,14 @@ def _make_up(ticks: Ticks, time: datetime) -> bool:
         tick.is_scheduled for tick in ticks.between(time, time)
     ):
         return False
-    ticks.client.create_flow_run_from_deployment(
+    create = partial(
+        ticks.client.create_flow_run_from_deployment,
         deployment.id,
         state=Scheduled(scheduled_time=time),
         labels={TICK: time.isoformat()},
         idempotency_key=f"{MADE_UP}{deployment.id} {time.isoformat()}",
     )
+    patiently(create, current_stop())
     return True
 
 

@@ -18,7 +18,9 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Scheduled, to_state_create
 from pydantic import Field
 
+from slotwise.common.stop import current_stop
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK
 from slotwise.server.run_tree import pages
 from slotwise.values.codec import as_text, plain
@@ -71,14 +73,13 @@ def runs_between(
 ) -> Iterator[FlowRun]:
     """The latest time first, with both ends included."""
     times = {"expected_start_time": {"after_": first, "before_": last}}
-    return pages(
-        partial(
-            client.read_flow_runs,
-            flow_filter=FlowFilter.model_validate({"name": {"any_": [pipeline]}}),
-            flow_run_filter=FlowRunFilter.model_validate(times | match),
-            sort=FlowRunSort.EXPECTED_START_TIME_DESC,
-        )
+    read = partial(
+        client.read_flow_runs,
+        flow_filter=FlowFilter.model_validate({"name": {"any_": [pipeline]}}),
+        flow_run_filter=FlowRunFilter.model_validate(times | match),
+        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
     )
+    return pages(lambda **paging: patiently(partial(read, **paging), current_stop()))
 
 
 def overrides_of(parameters: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:

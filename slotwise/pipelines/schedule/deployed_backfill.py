@@ -4,14 +4,17 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from prefect.client.schemas import FlowRun
 from prefect.states import Scheduled
 
+from slotwise.common.stop import current_stop
 from slotwise.pipelines.schedule.dated_runs import run_name
 from slotwise.pipelines.schedule.ticks import CONTINUE, RUN, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK, time_of
 from slotwise.values.codec import plain
 
@@ -56,7 +59,8 @@ def start(
         action, tick, lock = ticks.ask(wanted, since, backfill.rerun)
         if not lock:
             continue
-        run = ticks.client.create_flow_run_from_deployment(
+        create = partial(
+            ticks.client.create_flow_run_from_deployment,
             deployment.id,
             parameters=plain(parameters),
             name=run_name(ticks.pipeline, wanted.overrides, {}, timetable, time),
@@ -64,6 +68,7 @@ def start(
             labels={TICK: time.isoformat(), BACKFILL: json.dumps(asdict(backfill))},
             idempotency_key=lock.token,
         )
+        run = patiently(create, current_stop())
         note = {**lock.note, "continues": tick.run if tick and action == CONTINUE else None}
         ticks.locks.change(replace(lock, note=note).for_run(run.id, is_deployed=True))
         most -= 1

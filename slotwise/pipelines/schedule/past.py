@@ -21,11 +21,13 @@ class PreviousRuns:
     def previous(self) -> Tick | None:
         """The latest earlier tick that is known, or that a catch-up has yet to come to."""
         own, timetable = self._own, self._settings.timetable
+        is_caught_up = self._settings.catchup and own.is_dated and not own.overrides
+        # A catch-up makes a tick's run before it moves on, so its position is read first.
+        reached = caught_up_to(self._ticks) if is_caught_up else None
         found = self._ticks.before(own)
-        if self._settings.catchup and own.is_dated and not own.overrides:
+        if reached:
             time = timetable.before(own.time)
-            is_missing = timetable.includes(time) and (not found or found.time < time)
-            if is_missing and (reached := caught_up_to(self._ticks)) and reached <= time:
+            if reached <= time and timetable.includes(time) and (not found or found.time < time):
                 return replace(own, time=time, state=SCHEDULED, run=None, name="")
         return found
 
@@ -58,4 +60,5 @@ class PreviousRuns:
             return False
         held = ticks.held()
         placed = [held[lock.run] for lock in ticks.locks.under(ticks.slot()) if lock.run in held]
-        return sum(tick.time > previous.time for tick in placed) >= most
+        # It may have ended, and passed its place on, since it was last looked at.
+        return sum(tick.time > previous.time for tick in placed) >= most and self.previous() == previous

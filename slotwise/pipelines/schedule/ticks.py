@@ -6,7 +6,7 @@ letting go.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -29,7 +29,7 @@ from slotwise.pipelines.schedule.dated_runs import (
     runs_between,
 )
 from slotwise.pipelines.schedule.environment import Environment
-from slotwise.server.locks import Lock, Locks
+from slotwise.server.locks import SECONDS_TO_BEGIN, Lock, Locks
 from slotwise.server.requests import patiently
 from slotwise.server.run_times import is_dated, time_of
 from slotwise.state.ledger.task_records import RUNNING, SUCCEEDED
@@ -114,16 +114,25 @@ class Ticks:
 
     def between(self, first: datetime, last: datetime, with_subflows: bool = False) -> list[Tick]:
         """Where each known tick in that range stands, with both ends included."""
-        # A run stores its outcome before it lets go of its lock, so the locks are read first.
-        held = [tick for tick in self.held().values() if first <= tick.time <= last]
-        found = self._known(first, last, with_subflows)
-        return list((found | {tick.key: _with_lock(found.get(tick.key), tick) for tick in held}).values())
+
+        def read() -> list[Tick]:
+            # A run stores its outcome before it lets go of its lock, so the locks are read first.
+            held = [tick for tick in self.held().values() if first <= tick.time <= last]
+            found = self._known(first, last, with_subflows)
+            return list((found | {tick.key: _with_lock(found.get(tick.key), tick) for tick in held}).values())
+
+        return _with_crashes_confirmed(read)
 
     def now(self, wanted: Tick) -> Tick | None:
         """Where that one tick stands."""
-        lock = self.locks.read(self.lock_for(wanted).name)
-        known = self.known(wanted)
-        return _with_lock(known, _tick_of(lock)) if lock and self.locks.is_held(lock) else known
+
+        def read() -> list[Tick]:
+            lock = self.locks.read(self.lock_for(wanted).name)
+            held = _tick_of(lock) if lock and self.locks.is_held(lock) else None
+            tick = _with_lock(self.known(wanted), held) if held else self.known(wanted)
+            return [tick] if tick else []
+
+        return next(iter(_with_crashes_confirmed(read)), None)
 
     def known(self, wanted: Tick) -> Tick | None:
         """The same, but for its lock."""
@@ -148,7 +157,12 @@ class Ticks:
         if not (latest := unrecorded.time if unrecorded else latest):
             return None
         ticks = [tick for tick in self.between(latest, latest) if counts(tick)]
-        return max(ticks, key=lambda tick: tick.state == SUCCEEDED, default=None)
+        # There is none if an asker has let go of that tick meanwhile, without making a run.
+        return (
+            max(ticks, key=lambda tick: tick.state == SUCCEEDED)
+            if ticks
+            else self.before(replace(own, time=latest))
+        )
 
     def ask(self, wanted: Tick, since: datetime, rerun: bool) -> Answer:
         """Of all who ask for a tick at once, one gets its lock."""
@@ -183,6 +197,13 @@ class Ticks:
         """The ticks whose locks are held, by their runs."""
         locks = filter(self.locks.is_held, self.locks.under(f"{self._prefix}tick-"))
         return {lock.run or lock.token: _tick_of(lock) for lock in locks}
+
+    def tidy(self) -> None:
+        """Keep what is stored within bounds. Nobody asks for an undated tick again, so a killed run's lock would stay."""
+        self.outcomes.fold()
+        for lock in self.locks.under(f"{self._prefix}tick-"):
+            if not lock.note["is_dated"] and not self.locks.is_held(lock):
+                self.locks.remove(lock)
 
     def flow_run(self, tick: Tick | None) -> FlowRun | None:
         """The tick's run, unless that has been deleted."""
@@ -220,7 +241,11 @@ class Ticks:
             has_begun = bool(run.start_time) and (not Environment.of(run).name or run.parent_task_run_id)
             if not known or (has_begun and known.run != tick.run and _age(run) > known.began):
                 is_waiting = not (has_begun or (run.state and run.state.is_final()))
-                found[tick.key] = tick if is_waiting else self._ended(run)
+                if not is_waiting:
+                    tick = self._ended(run)
+                elif _is_abandoned(run):
+                    tick = replace(tick, state=CRASHED)
+                found[tick.key] = tick
         return found
 
     def _ended(self, run: FlowRun) -> Tick:
@@ -250,6 +275,22 @@ def top_tasks(tasks: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, 
         for path, record in list(tasks.items())
         if path.count("/") == 1
     }
+
+
+def _with_crashes_confirmed(read: Callable[[], list[Tick]]) -> list[Tick]:
+    """A run that begins just after the locks were read looks crashed, so a crash counts once it is seen twice."""
+    seen: list[Tick] = []
+    while True:
+        found = read()
+        if all(tick in seen for tick in found if tick.state == CRASHED):
+            return found
+        seen = found
+
+
+def _is_abandoned(waiting: FlowRun) -> bool:
+    """Whether nobody will come for a run that holds no lock. A command locks a tick before it makes the run."""
+    is_new = datetime.now(UTC) - _age(waiting) < timedelta(seconds=SECONDS_TO_BEGIN)
+    return not waiting.deployment_id and (is_dated(waiting) or not is_new)
 
 
 def _age(run: FlowRun) -> datetime:

@@ -1,6 +1,6 @@
 """A run's turn: taking its tick and a place among the active runs, and storing how the tick ended."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,7 +17,6 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import sleep_unless_stopped
-from slotwise.compat.flow_runs import is_started_by_a_worker
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.managed import ManagedRun, managing
 from slotwise.engine.results import Refused
@@ -28,9 +27,8 @@ from slotwise.pipelines.schedule.past import PreviousRuns
 from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import CRASHED, SCHEDULED, Ticks, top_tasks
 from slotwise.server.locks import Lock
-from slotwise.state.ledger.log import Log
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, RUNNING, SUCCEEDED
-from slotwise.state.outcomes import Tick
+from slotwise.state.outcomes import FORGOTTEN, Tick
 
 LONGEST_PAUSE = 5.0
 
@@ -46,26 +44,33 @@ class Turn:
     """A deployed run that must wait goes back to its queue, and so holds no worker. Any other waits where it is."""
 
     def __init__(
-        self, ticks: Ticks, run: FlowRun, tick: Tick, settings: Settings, depends_on_past: bool
+        self,
+        ticks: Ticks,
+        run: FlowRun,
+        tick: Tick,
+        settings: Settings,
+        *,
+        depends_on_past: bool,
+        is_deployed: bool,
+        has_ledger: bool,
     ) -> None:
         self._ticks, self._run, self._tick, self._settings = ticks, run, tick, settings
         self._past = PreviousRuns(ticks, tick, settings) if depends_on_past else None
-        self._is_deployed = is_started_by_a_worker(run.id)
+        self._is_deployed, self._has_ledger = is_deployed, has_ledger
         self._locks: list[Lock] = []
+        self._is_beside_another = False
 
     @contextmanager
     def managing(self) -> Iterator[ManagedRun]:
         """Own the run during the block. Raises NotItsTurn where its tick needs no run."""
         managed, state = None, FAILED
         try:
-            earlier = self._take_tick()
-            self._take_place()
+            earlier = self.take()
             with managing() as managed:
                 if earlier:
                     logger().info("Continuing the run %s, which has the same tick.", earlier)
                     managed.owner.take_over(earlier, managed.stop)
-                self._tick = replace(self._tick, state=RUNNING, began=datetime.now(UTC))
-                self._ticks.outcomes.save(self._tick)
+                self.begin()
                 yield managed
             state = SUCCEEDED
         except BaseException as error:
@@ -83,27 +88,56 @@ class Turn:
             with ExitStack() as clean_up, suppress(httpx.HTTPError):
                 if state == CANCELLED:
                     clean_up.enter_context(ignore_signals())
-                self._end(managed, state)
+                self.end(state, top_tasks(managed.owner.contents.tasks) if managed else None)
+
+    def take(self) -> UUID | None:
+        """Take the tick and a place. Returns the earlier run of the tick whose work this one continues, if any."""
+        earlier = self._take_tick()
+        self._take_place()
+        return earlier
+
+    def begin(self) -> None:
+        self._tick = replace(self._tick, state=RUNNING, began=datetime.now(UTC))
+        # Without the tick's lock behind it, this outcome would be read as a crash.
+        if not self._is_beside_another:
+            self._ticks.outcomes.save(self._tick)
+
+    def end(self, state: str, tasks: Mapping[str, Mapping[str, Any]] | None) -> None:
+        """Store the outcome and let go. `tasks` is None where this process has done none of the work."""
+        try:
+            if tasks is not None and self._tick.state == RUNNING:
+                self._ticks.outcomes.save(
+                    replace(self._tick, state=state, ended=datetime.now(UTC), tasks=tasks)
+                )
+                if state != CANCELLED:
+                    with suppress(SlotwiseError):
+                        start_next(self._ticks, self._run, self._settings.timetable)
+                    self._ticks.tidy()
+        finally:
+            self._let_go()
 
     def _take_tick(self) -> UUID | None:
-        """Returns the earlier run of the tick whose work this one continues, if any."""
         ticks, run = self._ticks, self._run
-        is_apart = not self._tick.is_dated or ANYWAY in (run.labels or {})
-        own = ticks.lock_for(replace(self._tick, is_dated=not is_apart)).for_run(run.id, self._is_deployed)
+        own = ticks.lock_for(self._tick).for_run(run.id, self._is_deployed)
         asked = ticks.locks.read(own.name)
         # Whoever made this run has asked for the tick already, and has said what it is to continue.
         if asked and asked.run == own.run and "continues" in asked.note:
             own = replace(own, note=asked.note)
+        is_anyway = ANYWAY in (run.labels or {})
         if (lock := ticks.locks.take(own)).token != own.token:
-            self._wait(f"The run {lock.run} is doing this tick.", or_refuse=True)
+            if not is_anyway:
+                self._wait(f"The run {lock.run} is doing this tick.", or_refuse=True)
+            self._is_beside_another = True
+            apart = ticks.lock_for(replace(self._tick, is_dated=False))
+            lock = ticks.locks.take(apart.for_run(run.id, self._is_deployed))
         self._locks.append(lock)
-        if "continues" in lock.note or is_apart:
+        if "continues" in lock.note or is_anyway or not self._tick.is_dated:
             continued = lock.note.get("continues")
         elif (known := ticks.known(self._tick)) and known.run != self._tick.run and known.state != SCHEDULED:
             continued = self._after(known)
         else:
             continued = None
-        return UUID(continued) if continued and not Log(run.id).exists else None
+        return UUID(continued) if continued and not self._has_ledger else None
 
     def _after(self, known: Tick) -> str | None:
         """Go by what another run has done with the tick."""
@@ -117,7 +151,7 @@ class Turn:
             and self._run.start_time
             and known.ended > self._run.start_time
         )
-        if known.state not in (CRASHED, FAILED, CANCELLED) or (has_followed and not Log(self._run.id).exists):
+        if known.state in (SUCCEEDED, FORGOTTEN) or (has_followed and not self._has_ledger):
             why = f"{which} has done this tick, and its state is {known.state}."
             if self._is_deployed:
                 raise NotItsTurn(why)
@@ -164,20 +198,6 @@ class Turn:
         if self._is_deployed:
             give_way(self._ticks.client, self._run, why)
         raise Refused(f"{why} Nothing was started.", "`slotwise status RUN --watch` follows it.")
-
-    def _end(self, managed: ManagedRun | None, state: str) -> None:
-        try:
-            if managed and self._tick.state == RUNNING:
-                tasks = top_tasks(managed.owner.contents.tasks)
-                self._ticks.outcomes.save(
-                    replace(self._tick, state=state, ended=datetime.now(UTC), tasks=tasks)
-                )
-                if state != CANCELLED:
-                    with suppress(SlotwiseError):
-                        start_next(self._ticks, self._run, self._settings.timetable)
-                    self._ticks.outcomes.fold()
-        finally:
-            self._let_go()
 
     def _let_go(self) -> None:
         while self._locks:
