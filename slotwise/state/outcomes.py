@@ -154,7 +154,8 @@ def _ticks_in(
 def _summary(ticks: Iterable[Tick]) -> dict[str, Any]:
     """Each series is a state, the overrides, the first time, the seconds between two, and how many there are."""
     groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    forgotten, series = [], []
+    forgotten: list[int] = []
+    series: list[list[Any]] = []
     for tick in ticks:
         if tick.state == FORGOTTEN:
             forgotten.append(int(tick.time.timestamp()))
@@ -174,10 +175,8 @@ def _summary(ticks: Iterable[Tick]) -> dict[str, Any]:
                 own.append([state, json.loads(overrides), moment, 1, 1])
         series += own
     series.sort(key=_end_of)
-    return {
-        "forgotten": max([forgotten, *map(_end_of, series[:-MOST_SERIES])], default=None),
-        "series": series[-MOST_SERIES:],
-    }
+    forgotten += map(_end_of, series[:-MOST_SERIES])
+    return {"forgotten": max(forgotten, default=None), "series": series[-MOST_SERIES:]}
 
 
 def _end_of(series: Sequence[Any]) -> int:

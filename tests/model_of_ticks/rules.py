@@ -38,7 +38,7 @@ class Rules:
         tick.first_asked, tick.last_asked = now if tick.first_asked is None else tick.first_asked, now
 
     def begin(self, key, opened, follows_since):
-        """`follows_since` is set where the tick before belongs to the same backfill or catch-up, and must pass first."""
+        """`follows_since` is set where the tick before is of the same backfill or catch-up, and must pass first."""
         tick, beside = self.ticks[key], [each for each in self.working if each.environment == key.environment]
         assert key not in self.working, f"{key} runs twice at once."
         assert tick.times_done <= tick.reruns, f"{key} runs again after its success."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -139,10 +139,7 @@ class Asker:
         try:
             earlier = self.ticks.flow_run(answer.tick) if answer.action == CONTINUE else None
             flow_run = self._open(moment, earlier if earlier and earlier.start_time else None)
-            lock = replace(lock, note={**lock.note, "continues": None}).for_run(
-                flow_run.id, is_deployed=False
-            )
-            self.ticks.locks.change(lock)
+            self.ticks.confirm(lock.for_run(flow_run.id, is_deployed=False), None)
             if row:
                 row.run = str(flow_run.id)
             return self._execute(flow_run)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from prefect.states import Scheduled
 
 from slotwise.common.stop import current_stop
 from slotwise.pipelines.schedule.dated_runs import run_name
-from slotwise.pipelines.schedule.ticks import CONTINUE, RUN, Ticks, action_for
+from slotwise.pipelines.schedule.ticks import CONTINUE, KEEP, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK, time_of
@@ -54,7 +54,7 @@ def start(
         if not (most and deployment):
             return
         wanted = ticks.tick(time, parameters)
-        if action_for(known.get(wanted.key), since, backfill.rerun) not in (RUN, CONTINUE):
+        if action_for(known.get(wanted.key), since, backfill.rerun) == KEEP:
             continue
         action, tick, lock = ticks.ask(wanted, since, backfill.rerun)
         if not lock:
@@ -69,6 +69,7 @@ def start(
             idempotency_key=lock.token,
         )
         run = patiently(create, current_stop())
-        note = {**lock.note, "continues": tick.run if tick and action == CONTINUE else None}
-        ticks.locks.change(replace(lock, note=note).for_run(run.id, is_deployed=True))
+        ticks.confirm(
+            lock.for_run(run.id, is_deployed=True), tick.run if tick and action == CONTINUE else None
+        )
         most -= 1

@@ -19,7 +19,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
 from slotwise.common.digest import digest
-from slotwise.common.stop import current_stop
+from slotwise.common.stop import current_stop, sleep_unless_stopped
 from slotwise.engine.overview import Overview
 from slotwise.pipelines.schedule.dated_runs import (
     OVERRIDES,
@@ -41,6 +41,8 @@ SCHEDULED = "Scheduled"
 # Its run ended without saying how, so its remote work may still be going.
 CRASHED = "Crashed"
 RUN, CONTINUE, KEEP, FOLLOW = "run", "continue", "keep", "follow"
+# The key in the note of a lock that has been confirmed.
+CONTINUES = "continues"
 
 
 class Answer(NamedTuple):
@@ -167,8 +169,11 @@ class Ticks:
     def ask(self, wanted: Tick, since: datetime, rerun: bool) -> Answer:
         """Of all who ask for a tick at once, one gets its lock."""
         own = self.lock_for(wanted)
-        if (lock := self.locks.take(own)).token != own.token:
-            return Answer(FOLLOW, _tick_of(lock))
+        while (lock := self.locks.take(own)).token != own.token:
+            # A holder that is still looking may find nothing to do, where this asker would.
+            if CONTINUES in lock.note or datetime.now(UTC).timestamp() > lock.at + SECONDS_TO_BEGIN:
+                return Answer(FOLLOW, _tick_of(lock))
+            sleep_unless_stopped(0.2)
         try:
             tick = self.known(wanted)
         except BaseException:
@@ -178,6 +183,10 @@ class Ticks:
             return Answer(action, tick, lock)
         self.locks.remove(lock)
         return Answer(action, tick)
+
+    def confirm(self, lock: Lock, continues: str | None) -> None:
+        """Note that the lock's run is going to do the tick, and which earlier run's work it continues."""
+        self.locks.change(replace(lock, note={**lock.note, CONTINUES: continues}))
 
     def lock_for(self, tick: Tick) -> Lock:
         note = {
@@ -199,7 +208,7 @@ class Ticks:
         return {lock.run or lock.token: _tick_of(lock) for lock in locks}
 
     def tidy(self) -> None:
-        """Keep what is stored within bounds. Nobody asks for an undated tick again, so a killed run's lock would stay."""
+        """Keep the store within bounds. Nobody asks for an undated tick again, so its lock outlasts a killed run."""
         self.outcomes.fold()
         for lock in self.locks.under(f"{self._prefix}tick-"):
             if not lock.note["is_dated"] and not self.locks.is_held(lock):

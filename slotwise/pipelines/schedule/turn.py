@@ -25,7 +25,7 @@ from slotwise.pipelines.schedule.dated_runs import ANYWAY, SKIPPED
 from slotwise.pipelines.schedule.deployed_backfill import start_next
 from slotwise.pipelines.schedule.past import PreviousRuns
 from slotwise.pipelines.schedule.settings import Settings
-from slotwise.pipelines.schedule.ticks import CRASHED, SCHEDULED, Ticks, top_tasks
+from slotwise.pipelines.schedule.ticks import CONTINUES, CRASHED, SCHEDULED, Ticks, top_tasks
 from slotwise.server.locks import Lock
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, RUNNING, SUCCEEDED
 from slotwise.state.outcomes import FORGOTTEN, Tick
@@ -121,7 +121,7 @@ class Turn:
         own = ticks.lock_for(self._tick).for_run(run.id, self._is_deployed)
         asked = ticks.locks.read(own.name)
         # Whoever made this run has asked for the tick already, and has said what it is to continue.
-        if asked and asked.run == own.run and "continues" in asked.note:
+        if asked and asked.run == own.run and CONTINUES in asked.note:
             own = replace(own, note=asked.note)
         is_anyway = ANYWAY in (run.labels or {})
         if (lock := ticks.locks.take(own)).token != own.token:
@@ -131,12 +131,12 @@ class Turn:
             apart = ticks.lock_for(replace(self._tick, is_dated=False))
             lock = ticks.locks.take(apart.for_run(run.id, self._is_deployed))
         self._locks.append(lock)
-        if "continues" in lock.note or is_anyway or not self._tick.is_dated:
-            continued = lock.note.get("continues")
-        elif (known := ticks.known(self._tick)) and known.run != self._tick.run and known.state != SCHEDULED:
-            continued = self._after(known)
-        else:
-            continued = None
+        continued = lock.note.get(CONTINUES)
+        if self._tick.is_dated and CONTINUES not in lock.note:
+            known = None if is_anyway else ticks.known(self._tick)
+            if known and known.run != self._tick.run and known.state != SCHEDULED:
+                continued = self._after(known)
+            ticks.confirm(lock, continued)
         return UUID(continued) if continued and not self._has_ledger else None
 
     def _after(self, known: Tick) -> str | None:
