@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from prefect.client.schemas import FlowRun
 from prefect.states import Scheduled
 
+from slotwise.common.stop import current_stop
 from slotwise.pipelines.schedule.dated_runs import run_name
-from slotwise.pipelines.schedule.ticks import CONTINUE, RUN, Ticks, action_for
+from slotwise.pipelines.schedule.ticks import CONTINUE, KEEP, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
+from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK, time_of
 from slotwise.values.codec import plain
 
@@ -51,12 +54,13 @@ def start(
         if not (most and deployment):
             return
         wanted = ticks.tick(time, parameters)
-        if action_for(known.get(wanted.key), since, backfill.rerun) not in (RUN, CONTINUE):
+        if action_for(known.get(wanted.key), since, backfill.rerun) == KEEP:
             continue
         action, tick, lock = ticks.ask(wanted, since, backfill.rerun)
         if not lock:
             continue
-        run = ticks.client.create_flow_run_from_deployment(
+        create = partial(
+            ticks.client.create_flow_run_from_deployment,
             deployment.id,
             parameters=plain(parameters),
             name=run_name(ticks.pipeline, wanted.overrides, {}, timetable, time),
@@ -64,6 +68,8 @@ def start(
             labels={TICK: time.isoformat(), BACKFILL: json.dumps(asdict(backfill))},
             idempotency_key=lock.token,
         )
-        note = {**lock.note, "continues": tick.run if tick and action == CONTINUE else None}
-        ticks.locks.change(replace(lock, note=note).for_run(run.id, is_deployed=True))
+        run = patiently(create, current_stop())
+        ticks.confirm(
+            lock.for_run(run.id, is_deployed=True), tick.run if tick and action == CONTINUE else None
+        )
         most -= 1
