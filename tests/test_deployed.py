@@ -10,14 +10,16 @@ import duckdb
 import pytest
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import AwaitingRetry, Cancelling, Crashed
+from prefect.states import AwaitingRetry, Cancelling, Crashed, Pending
 
+from slotwise.cli import main
+from slotwise.server.recovery import recoveries
 from slotwise.testing import HELD, active, item, starts
 from tests.support.adf import Factory
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.postgres import postgres
-from tests.support.processes import for_prefect, prefect_server, run, run_forked, wait_until
+from tests.support.processes import BIN, for_prefect, prefect_server, run, run_forked, running, wait_until
 from tests.support.site import Site
 
 PRICES = "date,open,volume\n2024-01-02,10.5,100\n2024-01-03,11.5,200\n"
@@ -102,10 +104,11 @@ def test_cancel_in_the_ui_reaches_the_remote_runs_also_with_recovery_on(site, re
 
 @pytest.fixture
 def recovery(site):
-    from slotwise.cli import main
-
     assert main(["recovery", "on", "--after", "10"]) == 0
-    yield
+
+
+@pytest.fixture
+def no_recovery(site):
     assert main(["recovery", "off"]) == 0
 
 
@@ -130,6 +133,32 @@ def test_with_recovery_on_a_run_outlasts_a_dead_worker_an_eviction_and_a_false_a
 
     assert site.end(run_id).is_completed()
     assert starts(factory) == {"done": 1, "a": 1, "b": 1, "rest": 1}
+
+
+def test_an_eviction_on_a_kubernetes_pool_hands_over_and_is_counted_with_recovery_off_too(
+    site, no_recovery, factory, unique
+):
+    parameters = {"pipeline": "marked", "factory": unique, "items": [item("a", HELD)], "poll": 0.1}
+    with get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name("adf-pipeline/on-demand")
+        # No worker takes a Pending run. Its pod's command is started here, with the variable that the worker sets.
+        run_id = client.create_flow_run_from_deployment(
+            deployment.id, parameters=parameters, state=Pending()
+        ).id
+        env = site.env | {
+            "PREFECT__FLOW_RUN_ID": run_id,
+            "PREFECT_FLOW_RUN_EXECUTE_SIGTERM_BEHAVIOR": "reschedule",
+        }
+        with running([BIN / "prefect", "flow-run", "execute"], env, cwd=site.folder) as pod:
+            site.until(run_id, lambda: active(factory))
+            pod.terminate()
+            assert pod.wait() == 0
+        site.until(run_id, lambda: len(site.claims(run_id)) == 2)
+        factory.jobs[0].finish()
+
+        assert site.end(run_id).is_completed()
+        assert [job.succeeded for job in factory.jobs] == [True]
+        assert recoveries(client, run_id) == (1, False)
 
 
 def test_a_run_that_is_marked_as_crashed_twice_for_one_silence_is_scheduled_again(site, recovery, unique):
@@ -157,7 +186,7 @@ def test_a_failed_deployed_run_is_continued_by_the_command_in_its_error(site, fa
 
 
 def test_the_platform_killed_in_the_middle_and_retried_runs_nothing_remote_twice(
-    site, factory, unique, tmp_path
+    site, no_recovery, factory, unique, tmp_path
 ):
     (tmp_path / "ACME.csv").write_text(PRICES)
     with Workspace() as workspace:

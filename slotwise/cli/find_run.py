@@ -56,7 +56,10 @@ def _work(run: FlowRun) -> str:
 
 def _parameters(run: FlowRun) -> dict[str, object]:
     """Those that say what work it is, and not how that is run."""
-    how = {*SHARED, "for_date", "format"} - {"param", "items"}
+    how = {"notify", "for_date"}
+    # A pipeline's own parameter may have the name of one of the commands' options, such as `limit`.
+    if not Environment.of(run).name:
+        how |= {*SHARED, "format"} - {"param", "items"}
     return {
         name: value for name, value in run.parameters.items() if name not in how and value not in (None, {})
     }

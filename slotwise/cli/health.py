@@ -18,6 +18,7 @@ from slotwise.server import recovery
 POOL = "slotwise"
 ANSWER_SECONDS = 45
 _PAGE = 200
+_WAITS = "A run whose worker dies waits for a person."
 
 
 class Finding(NamedTuple):
@@ -52,21 +53,24 @@ def check_pool(client: SyncPrefectClient) -> Iterator[Finding]:
 
 
 def check_recovery(client: SyncPrefectClient) -> Finding:
-    if not recovery.is_turned_off() and (why := recovery.why_impossible(client)):
-        return Finding("recovery", "FAILED", why, "Switch that service on, or run `slotwise recovery off`.")
-    if seconds := recovery.seconds_of_silence(client):
-        detail = (
-            f"A run is taken over after {seconds:.0f} s of silence, at most {recovery.MOST_RECOVERIES} times."
+    if recovery.is_turned_off():
+        return Finding("recovery", "off", f"Someone has turned it off. {_WAITS}", "slotwise recovery on")
+    try:
+        recovery.require_automations(client)
+        seconds = recovery.seconds_of_silence(client)
+    except recovery.Unavailable as error:
+        return Finding("recovery", "FAILED", error.message, error.remedy or "")
+    if not seconds:
+        return Finding(
+            "recovery",
+            "off",
+            f"Its automations are missing or switched off. {_WAITS}",
+            "slotwise recovery on",
         )
-        return Finding("recovery", "on", detail)
-    why = (
-        "Someone has turned it off."
-        if recovery.is_turned_off()
-        else "Its automations are missing or switched off."
+    detail = (
+        f"A run is taken over after {seconds:.0f} s of silence, at most {recovery.MOST_RECOVERIES} times."
     )
-    return Finding(
-        "recovery", "off", f"{why} A run whose worker dies waits for a person.", "slotwise recovery on"
-    )
+    return Finding("recovery", "on", detail)
 
 
 def check_plug_ins() -> Iterator[Finding]:

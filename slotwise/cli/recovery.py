@@ -7,7 +7,7 @@ from slotwise.common.output import Format, write_rows
 
 recovery = App(
     name="recovery",
-    help="Let another worker take over a deployed run whose worker or process has died.\n\n"
+    help="Let another worker take over a deployed run whose worker or process has died. Deploying turns it on.\n\n"
     "Example: `slotwise recovery on --after 60`",
 )
 
@@ -57,11 +57,9 @@ def _switch(after: int | None, format: Format) -> None:
     from prefect.client.orchestration import get_client
 
     from slotwise.cli.server import prefect_server
-    from slotwise.server.recovery import MOST_RECOVERIES, turn_off, turn_on, why_impossible
+    from slotwise.server.recovery import MOST_RECOVERIES, turn_off, turn_on
 
     with prefect_server(), get_client(sync_client=True) as client:
-        if after and (why := why_impossible(client)):
-            raise SlotwiseError(why, "Switch that service on.")
         if after:
             turn_on(client, after)
         else:

@@ -110,7 +110,11 @@ def _become_owner(run: ManagedRun) -> None:
             close_subflows(root.id, root.state.timestamp, keep=[each.id for each in run.lineage])
         if not is_started_by_a_worker(root.id):
             return
-        seconds = patiently(lambda: recovery.turn_on_by_default(client), run.stop)
+        try:
+            seconds = patiently(lambda: recovery.turn_on_by_default(client), run.stop)
+        except recovery.Unavailable as error:
+            seconds = None
+            logger().warning("%s %s", recovery.IS_OFF, error)
         if not (seconds or is_rescheduled_after_an_eviction()):
             return
         recoveries, was_cancelled = recovery.recoveries(client, root.id)

@@ -4,15 +4,18 @@ Prefect's leases live in its server's memory by default, so a restart would leav
 that slotwise takes has a lock instead, and whoever waits gives back the slots of the holders that have ended.
 """
 
+import shlex
 import threading
 import time
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import httpx
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun
+from prefect.client.schemas.responses import GlobalConcurrencyLimitResponse
 from prefect.exceptions import ObjectNotFound
 
 from slotwise.common.digest import digest
@@ -25,87 +28,125 @@ from slotwise.server.requests import patiently, status_of, without_prefects_retr
 ASK_SECONDS = 0.5
 SECONDS_BETWEEN_CHECKS_OF_HOLDERS = 10
 LOCKED = 423
+# After no reply, or one of these from a gateway, the slot counts as taken.
+_MAY_HAVE_ARRIVED = (0, 502, 504)
 
 
 class SharedLimit:
-    """`root` is the flow run that holds the slots."""
+    """`root` is the flow run that holds the slots.
+
+    A slot's lock is made before the slot is taken, and removed after it is given back. So a crash between two requests
+    can give a slot back twice, which passes the limit by one until it is next idle, but it never leaks one.
+    """
 
     def __init__(self, name: str, root: FlowRun, stop: Stop) -> None:
-        self._name, self._root, self._client = name, root, get_client(sync_client=True)
+        self._name, self._root, self._stop, self._client = name, root, stop, get_client(sync_client=True)
         self._prefix, self._locks = f"slotwise-limit-{digest(name)}-", Locks(self._client, stop)
-        self._asking, self._checked_at, self._holders = threading.Lock(), float("-inf"), ""
-        self._has_room(stop)
+        self._asking, self._checked_at = threading.Lock(), float("-inf")
+        # The holders that the log has named. This run itself is not worth a line.
+        self._named: set[str | None] = {str(root.id)}
+        with self._explaining_errors(stop):
+            self._read(stop)
 
     def take(self, stop: Stop) -> Lock | None:
         """Wait for one of the limit's slots. After a stop there is none."""
         # One unit asks at a time, and often, because Prefect's own wait ignores a stop and ends up to 30 s late.
-        with self._asking:
+        with self._asking, self._explaining_errors(stop):
             while not stop.is_set():
-                try:
-                    if self._has_room(stop) and (lock := self._ask()):
-                        return lock
-                    self._check_holders()
-                except httpx.HTTPError as error:
-                    if not stop.is_set():
-                        raise SlotwiseError(f"The limit {self._name!r} gives no slot: {error}") from None
+                limit = self._read(stop)
+                if limit.active and limit.active_slots >= limit.limit:
+                    self._check_holders(limit.active_slots, stop)
+                elif lock := self._ask():
+                    return lock
                 stop.wait(ASK_SECONDS)
         return None
 
     def give_back(self, lock: Lock) -> None:
-        """Whoever removes the lock gives its slot back, so that happens once."""
+        """Where that fails, the lock stays, and whoever waits gives the slot back once its holder has ended."""
         with suppress(httpx.HTTPError):
-            if self._locks.remove(lock):
-                patiently(lambda: self._client.release_concurrency_slots([self._name], 1, 1.0), seconds=60)
+            if self._locks.read(lock.name):
+                patiently(lambda: self._client.release_concurrency_slots([self._name], 1, 1.0), self._stop)
+                self._locks.remove(lock)
 
-    def _has_room(self, stop: Stop) -> bool:
+    @contextmanager
+    def _explaining_errors(self, stop: Stop) -> Iterator[None]:
         try:
-            limit = patiently(lambda: self._client.read_global_concurrency_limit_by_name(self._name), stop)
+            yield
+        except httpx.HTTPError as error:
+            if status_of(error) in (401, 403):
+                raise SlotwiseError(
+                    f"The Prefect server refuses the use of the limit {self._name!r} ({status_of(error)}).",
+                    "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING, and that it may use limits and variables.",
+                ) from None
+            if not stop.is_set():
+                raise SlotwiseError(f"The limit {self._name!r} gives no slot: {error}") from None
+
+    def _read(self, stop: Stop) -> GlobalConcurrencyLimitResponse:
+        try:
+            return patiently(lambda: self._client.read_global_concurrency_limit_by_name(self._name), stop)
         except ObjectNotFound:
             raise SlotwiseError(
                 f"There is no global concurrency limit {self._name!r}.",
                 "Create it: prefect gcl create NAME --limit 50",
             ) from None
-        return not limit.active or limit.active_slots < limit.limit
 
     def _ask(self) -> Lock | None:
-        """The lock comes first, so that no slot is ever taken without one."""
-        note = {"name": self._root.name, "attempt": self._root.run_count}
-        lock = self._locks.take(Lock(f"{self._prefix}{uuid.uuid4().hex}", str(self._root.id), note))
+        lock = self._take_lock(f"{self._prefix}{uuid.uuid4().hex}")
         try:
             with without_prefects_retries():
                 self._client.increment_concurrency_slots([self._name], 1, "concurrency")
-        except (httpx.HTTPStatusError, httpx.ConnectError) as error:
-            self._locks.remove(lock)
-            if status_of(error) in range(400, 500) and status_of(error) not in (LOCKED, 408, 429):
-                raise
-            return None
-        except httpx.TransportError:
-            # The reply was lost. Counting the slot as taken can pass the limit by one for a while, but leaks nothing.
-            pass
+        except httpx.HTTPError as error:
+            status = status_of(error)
+            if isinstance(error, httpx.ConnectError) or status not in _MAY_HAVE_ARRIVED:
+                self._locks.remove(lock)
+                if status in range(400, 500) and status not in (LOCKED, 408, 429):
+                    raise
+                return None
         return lock
 
-    def _check_holders(self) -> None:
+    def _take_lock(self, name: str) -> Lock:
+        note = {"name": self._root.name, "attempt": self._root.run_count}
+        return self._locks.take(Lock(name, str(self._root.id), note))
+
+    def _check_holders(self, taken: int, stop: Stop) -> None:
+        """Give back the slots of the holders that have ended, or else say who holds them."""
         if time.monotonic() < self._checked_at + SECONDS_BETWEEN_CHECKS_OF_HOLDERS:
             return
-        self._checked_at, holders = time.monotonic(), Counter[str]()
-        is_held: dict[object, bool] = {}
-        for lock in self._locks.under(self._prefix):
-            if (process := (lock.run, lock.host, lock.pid)) not in is_held:
-                is_held[process] = self._locks.is_held(lock) and not self._was_replaced(lock)
-            if is_held[process]:
-                holders[f"{lock.note['name']!r} ({lock.run})"] += 1
-            else:
-                self.give_back(lock)
-        held = (
-            ", ".join(f"{number} by {run}" for run, number in holders.items())
-            or "all by others than slotwise"
-        )
-        if set(holders) != {f"{self._root.name!r} ({self._root.id})"} and held != self._holders:
-            self._holders = held
-            logger().info("Waiting for a slot of the limit %r. Its slots are held: %s.", self._name, held)
+        self._checked_at, locks = time.monotonic(), self._locks.under(self._prefix)
+        by_process = {(lock.run, lock.host, lock.pid): lock for lock in locks}
+        ended = {process for process, lock in by_process.items() if self._has_ended(lock)}
+        if ended:
+            self._reclaim([lock for lock in locks if (lock.run, lock.host, lock.pid) in ended])
+        else:
+            self._name_holders(locks, min(taken, self._read(stop).active_slots) - len(locks))
 
-    def _was_replaced(self, lock: Lock) -> bool:
+    def _has_ended(self, lock: Lock) -> bool:
         """A later attempt of a run takes slots of its own."""
         with suppress(ObjectNotFound):
-            return self._client.read_flow_run(uuid.UUID(lock.run)).run_count > int(lock.note["attempt"])
+            run = patiently(lambda: self._client.read_flow_run(uuid.UUID(lock.run)), self._stop)
+            return run.run_count > int(lock.note["attempt"]) or not self._locks.is_held(lock)
         return True
+
+    def _reclaim(self, locks: Sequence[Lock]) -> None:
+        """Of all the runs that wait, one at a time does this, so that each slot is given back once."""
+        turn = self._take_lock(f"slotwise-reclaiming-{digest(self._name)}")
+        if turn.run == str(self._root.id):
+            try:
+                for lock in locks:
+                    self.give_back(lock)
+            finally:
+                self._locks.remove(turn)
+
+    def _name_holders(self, locks: Sequence[Lock], without_a_lock: int) -> None:
+        holders = {lock.run for lock in locks} | ({None} if without_a_lock > 0 else set())
+        if holders <= self._named:
+            return
+        self._named |= holders
+        runs = Counter(f"{lock.note['name']!r} ({lock.run})" for lock in locks)
+        held = [f"{number} by {run}" for run, number in runs.items()]
+        if without_a_lock > 0:
+            reset = shlex.join(["prefect", "gcl", "update", self._name, "--active-slots", str(len(locks))])
+            held.append(f"{without_a_lock} outside slotwise (if nothing else uses the limit: {reset})")
+        logger().info(
+            "Waiting for a slot of the limit %r. Its slots are held: %s.", self._name, ", ".join(held)
+        )

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from datetime import timedelta
 from itertools import pairwise
@@ -19,6 +20,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry
 from prefect.variables import Variable
 
+from slotwise.common.errors import SlotwiseError
+from slotwise.server.requests import status_of
+
+IS_OFF = "Recovery is off, so a run whose worker dies waits for a person."
 MOST_RECOVERIES = 10
 DEFAULT_SECONDS = 90
 # The variable that says that someone has turned recovery off.
@@ -39,7 +44,16 @@ _NOT_RUNNING = (
 )
 
 
+class Unavailable(SlotwiseError):
+    """This server cannot recover runs."""
+
+
 def turn_on(client: SyncPrefectClient, seconds: int) -> None:
+    _save_automations(client, seconds)
+    Variable.unset(_OFF)
+
+
+def _automations(seconds: int) -> list[AutomationCore]:
     """There are two steps because Prefect refuses to crash a run that has ended or is being cancelled.
 
     One automation that rescheduled silent runs could revive such a run.
@@ -89,16 +103,23 @@ def turn_on(client: SyncPrefectClient, seconds: int) -> None:
         ),
         actions=reschedule.actions,
     )
-    for automation in (reschedule_again, reschedule, detect):
-        if existing := client.read_automations_by_name(automation.name):
-            # Updating it keeps what it knows of the runs that are under way.
-            client.update_automation(existing[0].id, automation)
-        else:
-            client.create_automation(automation)
-        # Two runs may have turned it on at the same moment.
-        for second in sorted(client.read_automations_by_name(automation.name), key=lambda each: each.id)[1:]:
-            client.delete_automation(second.id)
-    Variable.unset(_OFF)
+    return [reschedule_again, reschedule, detect]
+
+
+def _save_automations(client: SyncPrefectClient, seconds: int) -> None:
+    require_automations(client)
+    with _explaining_a_refusal():
+        for automation in _automations(seconds):
+            if existing := client.read_automations_by_name(automation.name):
+                # Updating it keeps what it knows of the runs that are under way. The client's own method leaves out
+                # the fields that have their defaults, and the server needs the types among them.
+                body = automation.model_dump(mode="json")
+                client.request("PUT", "/automations/{id}", path_params={"id": existing[0].id}, json=body)
+            else:
+                client.create_automation(automation)
+            # Two runs may have turned it on at the same moment.
+            for second in sorted(each.id for each in client.read_automations_by_name(automation.name))[1:]:
+                client.delete_automation(second)
 
 
 def turn_off(client: SyncPrefectClient) -> None:
@@ -109,31 +130,54 @@ def turn_off(client: SyncPrefectClient) -> None:
 
 
 def turn_on_by_default(client: SyncPrefectClient) -> float | None:
-    """Turn recovery on, unless someone has turned it off or switched an automation off. Returns as below."""
-    if not (is_turned_off() or client.read_automations_by_name(_DETECT) or why_impossible(client)):
-        with suppress(httpx.HTTPStatusError):
-            turn_on(client, DEFAULT_SECONDS)
-    return seconds_of_silence(client)
+    """Turn recovery on, unless someone has turned it off or switched an automation off.
+
+    Returns how long a run may then be silent, or None if recovery is off.
+    """
+    with _explaining_a_refusal():
+        if is_turned_off():
+            return None
+        if client.read_automations_by_name(_DETECT):
+            require_automations(client)
+        else:
+            _save_automations(client, DEFAULT_SECONDS)
+        return seconds_of_silence(client)
 
 
 def is_turned_off() -> bool:
     return bool(Variable.get(_OFF))
 
 
-def why_impossible(client: SyncPrefectClient) -> str:
-    """What keeps this server from running automations, as far as it tells. Prefect Cloud shows no settings."""
+def require_automations(client: SyncPrefectClient) -> None:
+    """Raise if the server says that it runs none. Prefect Cloud shows no settings."""
     with suppress(httpx.HTTPStatusError, KeyError, TypeError):
-        services = client.request("GET", "/admin/settings").json()["server"]["services"]
-        if not services["triggers"]["enabled"]:
-            return "The server runs no automations: its service `triggers` is switched off."
-    return ""
+        if not client.request("GET", "/admin/settings").json()["server"]["services"]["triggers"]["enabled"]:
+            raise Unavailable(
+                "The server runs no automations, because its service `triggers` is switched off.",
+                "Start it with PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED=true, or run `slotwise recovery off`.",
+            )
+
+
+@contextmanager
+def _explaining_a_refusal() -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPStatusError as error:
+        if status_of(error) >= 500 or status_of(error) in (408, 429):
+            raise
+        raise Unavailable(
+            f"The server refuses recovery's automations ({status_of(error)}: {error.response.text[:200]}).",
+            "Make room for three, and run `slotwise recovery on` with a key that may create them.",
+        ) from None
 
 
 def seconds_of_silence(client: SyncPrefectClient) -> float | None:
     """How long a run may be silent before it is recovered, or None if recovery is off."""
-    found = [
-        [each for each in client.read_automations_by_name(n) if each.enabled] for n in (_DETECT, _RESCHEDULE)
-    ]
+    with _explaining_a_refusal():
+        found = [
+            [each for each in client.read_automations_by_name(n) if each.enabled]
+            for n in (_DETECT, _RESCHEDULE)
+        ]
     if not all(found) or not isinstance(trigger := found[0][0].trigger, EventTrigger):
         return None
     return trigger.within.total_seconds()
@@ -145,9 +189,15 @@ def recoveries(client: SyncPrefectClient, flow_run_id: UUID) -> tuple[int, bool]
     for before, state in pairwise(
         sorted(client.read_flow_run_states(flow_run_id), key=lambda each: each.timestamp)
     ):
-        # Prefect reschedules a run whose pod is evicted, and gives no message.
-        is_eviction = before.is_running() and state.name == "AwaitingRetry" and not state.message
-        if is_eviction or (state.is_scheduled() and state.message in (_AFTER_A_CRASH, _AFTER_AN_EVICTION)):
+        # Prefect reschedules a run whose pod is evicted, with no message, before or after the run's own hand-over.
+        is_eviction = (
+            state.name == "AwaitingRetry" and (state.message or _AFTER_AN_EVICTION) == _AFTER_AN_EVICTION
+        )
+        if is_eviction and before.is_scheduled():
+            continue
+        if (is_eviction and before.is_running()) or (
+            state.is_scheduled() and state.message in (_AFTER_A_CRASH, _AFTER_AN_EVICTION)
+        ):
             number += 1
         elif state.is_scheduled() and state.name in ("Scheduled", "AwaitingRetry"):
             number, was_cancelled = 0, False

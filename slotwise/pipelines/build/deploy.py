@@ -21,6 +21,7 @@ from prefect.exceptions import ObjectNotFound
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
+from slotwise.common.logs import logger
 from slotwise.pipelines.build.generate import FUNCTION, generate
 from slotwise.pipelines.build.modules import FOLDER, load_flow
 from slotwise.pipelines.build.origin import Origin, origin
@@ -38,6 +39,7 @@ from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server import recovery
+from slotwise.state.outcomes import Outcomes
 
 TAG = "slotwise-pipeline"
 # Prefect repeats a pull step's arguments in an event, and refuses an event past 1.5 MB.
@@ -125,9 +127,12 @@ def deploy(
         for each, found in zip(wanted, existing, strict=True):
             is_same = found is not None and _matches(found, each)
             name = found.name if found else _new_name(each)
+            ticks = Ticks(client, each.environment, each.name, each.defaults)
+            if found and Environment.of(found).name == DEFAULT != each.environment.name:
+                # The pipeline has gained a platform file, and its deployment brings its history along.
+                ticks.outcomes.fold(Outcomes(client, each.name, [DEFAULT]).between(None, datetime.now(UTC)))
             if not is_same:
                 _save(client, name, each, found)
-            ticks = Ticks(client, each.environment, each.name, each.defaults)
             ticks.store_earlier_runs()
             if each.source.pipeline.catchup:
                 catch_up(ticks, settings_in(plan_of(each.source)))
@@ -140,12 +145,12 @@ def deploy(
 def ensure_recovery() -> str:
     """Turn recovery on, unless someone has turned it off. Returns what to tell the user where that cannot be done."""
     with get_client(sync_client=True) as client:
-        if recovery.is_turned_off():
-            return ""
-        why = recovery.why_impossible(client)
-        if not (why or recovery.turn_on_by_default(client)):
-            why = "The server has not taken its three automations, or one of them is switched off."
-    return why and f"Recovery is off, so a run whose worker dies waits for a person. {why}"
+        try:
+            if recovery.turn_on_by_default(client) or recovery.is_turned_off():
+                return ""
+        except recovery.Unavailable as error:
+            return f"{recovery.IS_OFF} {error}"
+    return f"{recovery.IS_OFF} One of its automations is missing or switched off.\n  slotwise recovery on"
 
 
 def _require_pool(client: SyncPrefectClient, name: str) -> None:
@@ -167,16 +172,30 @@ def _existing(client: SyncPrefectClient, wanted: PreparedDeployment) -> Deployme
     of_the_flow = client.read_deployments(
         flow_filter=FlowFilter.model_validate({"name": {"any_": [wanted.name]}})
     )
+    of_the_flow.sort(key=lambda each: Environment.of(each).name != wanted.environment.name)
     ours = (each for each in of_the_flow if _is_in_the_environment(each, wanted))
     found = next(ours, None) or next((each for each in of_the_flow if each.name == _new_name(wanted)), None)
     if not found:
+        for other in of_the_flow:
+            if pull_step(other) and Environment.of(other).name in ("", DEFAULT):
+                logger().warning(
+                    "The deployment %s/%s belongs to no environment, and goes on beside the new one. If they do the "
+                    "same work, remove it: prefect deployment delete %s/%s",
+                    *[wanted.name, other.name] * 2,
+                )
         return None
     made, full_name, remedy = _origin(found), f"{wanted.name}/{found.name}", "Rename this pipeline"
     if made is None or made.project not in ("", wanted.origin.project):
         whose = f"comes from {made.project}" if made else "was not made from YAML"
     elif not _is_in_the_environment(found, wanted):
-        whose = f"was made with another platform file ({Environment.of(found).name or 'before environments were kept'})"
-        remedy = "Give this platform file an `environment: NAME` of its own"
+        theirs = Environment.of(found).name
+        whose = (
+            f"belongs to the environment {theirs}"
+            if theirs
+            else "may have been made with another platform file"
+        )
+        first = "Give" if theirs else "Deploy once with the unedited files that made it, or give"
+        remedy = f"{first} this platform file an `environment: NAME` of its own"
     else:
         return found
     raise SlotwiseError(
@@ -190,16 +209,14 @@ def _is_in_the_environment(found: DeploymentResponse, wanted: PreparedDeployment
     theirs, source = Environment.of(found).name, wanted.source
     if theirs in wanted.environment.names or theirs not in ("", DEFAULT) or not pull_step(found):
         return theirs in wanted.environment.names
-    if not wanted.environment.is_named and _is_nearest(source.platform, source.path):
+    is_same_pool = found.work_pool_name == source.platform.work_pool
+    may_be_its_file = not wanted.environment.is_named and _is_nearest(source.platform, source.path)
+    if may_be_its_file and (is_same_pool or theirs == DEFAULT):
         return True
     with suppress(SlotwiseError), deployed_flow(found) as flow:
         old, new = TaskGraph.of(flow).plan, plan_in(plan_of(source), source.path.parent)
         is_same_work = [task.definition for task in old.tasks] == [task.definition for task in new.tasks]
-        return (
-            is_same_work
-            and old.variables == new.variables
-            and found.work_pool_name == source.platform.work_pool
-        )
+        return is_same_pool and is_same_work and old.variables == new.variables
     return False
 
 
@@ -216,7 +233,9 @@ def _is_pruned(
     for path, platform in prune:
         if made and origin(path).holds(made):
             environments = [Environment.of_platform(platform), *(each.environment for each in wanted)]
-            is_unlabelled = not theirs and not environments[0].is_named and _is_nearest(platform, path)
+            is_unlabelled = (
+                theirs in ("", DEFAULT) and not environments[0].is_named and _is_nearest(platform, path)
+            )
             if is_unlabelled or any(theirs in each.names for each in environments):
                 return True
     return False

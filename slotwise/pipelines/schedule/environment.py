@@ -83,7 +83,9 @@ class Environment:
         if not claim.get("platform"):
             return not files
         file = Path(claim["folder"], claim["platform"])
-        return _names_of(file)[-1] in self.names if file.exists() else files == {file.name} - {*FILE_NAMES}
+        if file.exists():
+            return not {*_names_of(file)}.isdisjoint(self.names)
+        return files == {file.name} - {*FILE_NAMES}
 
 
 def _names_of(file: Path) -> list[str]:
