@@ -21,6 +21,7 @@ LONGEST += [
     "test_engines.py",
     "test_no_server.py",
     "test_deploy.py",
+    "test_surviving.py",
     "test_plug_ins.py",
 ]
 

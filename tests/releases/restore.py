@@ -141,6 +141,17 @@ class Restorer:
         flow = self._create("/flows/", name=record["name"])
         return self._create("/deployments/", **record, flow_id=flow)
 
+    def ticks(self, deployment, states):
+        """The runs that a catch-up made, by their times, as they ended. Returns their ids."""
+        ids = []
+        for time, state in states.items():
+            body = {"idempotency_key": f"slotwise tick {deployment} {time.isoformat()}"}
+            body["state"] = {"type": "SCHEDULED", "state_details": {"scheduled_time": time.isoformat()}}
+            ids.append(self._post(f"/deployments/{deployment}/create_flow_run", **body)["id"])
+            for each in ("RUNNING", state):
+                self._post(f"/flow_runs/{ids[-1]}/set_state", state={"type": each}, force=True)
+        return ids
+
     def variable(self, record):
         self._create("/variables/", **record)
 

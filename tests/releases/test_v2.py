@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
+from prefect.client.schemas.actions import WorkPoolCreate
 
 from slotwise import blocks
 from slotwise.flows.stock_etl import stock_etl
@@ -26,7 +27,7 @@ from tests.releases.every_release import (
     starts,
     succeeds,
 )
-from tests.releases.restore import Release, write_files
+from tests.releases.restore import Release, renamed, write_files
 from tests.support.databricks import Workspace
 from tests.support.fabric import Fabric
 from tests.support.git import commit, git
@@ -365,6 +366,67 @@ def test_a_deploy_catches_up_from_the_stored_time(slotwise, restore, project):
         runs = client.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment]}))
     ticks = [datetime(year, 1, 1, 1, tzinfo=UTC) for year in (2021, 2022)]
     assert sorted(run.expected_start_time for run in runs) == ticks
+
+
+@pytest.fixture
+def yearly(restore, project, unique):
+    """Restores a deployment whose catch-up had these runs. Its repository's name keeps the tests' ticks apart."""
+
+    def with_runs(states):
+        record = RELEASE.stored("catch-up")["deployment"]
+        deployment = restore.deployment(renamed(record, {"team/pipelines": f"team/{unique}"}))
+        git(project, "init")
+        git(project, "remote", "add", "origin", f"https://git.example.com/team/{unique}")
+        return restore.ticks(
+            deployment, {datetime(year, 1, 1, 1, tzinfo=UTC): s for year, s in states.items()}
+        )
+
+    return with_runs
+
+
+@pytest.mark.parametrize("key", ["", "environment: NAME"])
+def test_ticks_are_known_after_the_upgrade_also_once_their_runs_are_deleted(slotwise, yearly, unique, key):
+    ids = yearly({year: "FAILED" if year == 2023 else "COMPLETED" for year in range(2019, 2025)})
+    Path("platform.yaml").write_text(Path("platform.yaml").read_text() + key.replace("NAME", unique))
+    Path("dev.yaml").write_text("environment: dev")
+    backfill = [
+        "pipeline",
+        "backfill",
+        "yearly.yaml",
+        "--from",
+        "2019-01-01",
+        "--to",
+        "2024-12-31",
+        "--format",
+        "json",
+    ]
+
+    def actions(*flags):
+        return [row["action"] for row in json.loads(succeeds(slotwise(*backfill, "--plan", *flags)).stdout)]
+
+    deployed = succeeds(slotwise("pipeline", "deploy", "yearly.yaml", "--format", "json"))
+
+    assert json.loads(deployed.stdout) == [{"deployment": "v2-yearly/v2-yearly", "state": "updated"}]
+    with get_client(sync_client=True) as client:
+        runs = client.read_flow_runs(flow_filter=FlowFilter(name={"any_": ["v2-yearly"]}))
+        assert {str(run.id) for run in runs} == set(ids)
+        assert actions() == ["keep"] * 4 + ["continue", "keep"]
+        for run_id in ids:
+            client.delete_flow_run(run_id)
+    assert actions("--platform", "dev.yaml") == ["run"] * 6
+    succeeds(slotwise(*backfill))
+    assert calls() == {"2023-01-01": 1}
+
+
+def test_a_platform_file_with_another_work_pool_does_not_take_a_stored_deployment(slotwise, yearly, unique):
+    yearly({})
+    with get_client(sync_client=True) as client:
+        client.create_work_pool(WorkPoolCreate(name=unique, type="process"))
+    Path("platform.yaml").write_text(f"work_pool: {unique}")
+
+    result = slotwise("pipeline", "deploy", "yearly.yaml")
+
+    assert result.returncode == 1 and "another platform file" in result.stderr
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

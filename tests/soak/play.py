@@ -12,7 +12,7 @@ from tests.soak.commands import Commands
 from tests.support.environment import OFFLINE
 from tests.support.processes import answers, free_port, prefect_server, wait_until
 
-KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline"]
+KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline", "lease"]
 CHANCES = {
     "kill": 0.6,
     "freeze": 0.3,
@@ -30,12 +30,14 @@ DONE = [
         "killed workers",
         "evictions",
         "false alarms",
+        "lost leases",
         "further resumes",
         "stopped in doubt",
         "second runs cancelled",
     ],
 ]
 BROKEN = ["duplicates", "orphans", "wrong rows", "over the limit", "unfinished"]
+BROKEN += ["cancelled by a restart", "leaked slots"]
 
 
 class Server:
@@ -81,7 +83,7 @@ def service(kind, name, folder, draw, cluster):
         with SqlWorkspace() as workspace:
             yield workspace.as_remote(name, folder, "warehouse", WRITE_JOB)
     else:
-        is_adf = kind in ("adf", "deployed", "pipeline")
+        is_adf = kind in ("adf", "deployed", "pipeline", "lease")
         with (Factory if is_adf else Workspace)() as cloud:
             cloud.save_block(name)
             if is_adf:
@@ -93,6 +95,7 @@ def service(kind, name, folder, draw, cluster):
 
 def play(number, kind, seed, home, server, cluster, site):
     from tests.soak.deployed import deployed_round
+    from tests.soak.leases import lease_round
     from tests.soak.remote import remote_round
     from tests.soak.stocks import stock_round
 
@@ -110,13 +113,15 @@ def play(number, kind, seed, home, server, cluster, site):
             with service(kind, folder.name, folder, draw, cluster) as remote:
                 if kind == "deployed":
                     counts = deployed_round(draw, faults, remote, site)
+                elif kind == "lease":
+                    counts = lease_round(draw, faults, remote, commands, server, site)
                 else:
                     counts = remote_round(draw, faults, remote, commands, server, kind == "pipeline")
     broken = {name: counts[name] for name in BROKEN if counts[name]}
     print(
         f"round {number}, {kind}, {faults}:", f"{broken}; see {folder}" if broken else "ok", file=sys.stderr
     )
-    return counts + Counter(rounds=1, restarts=int("restart" in faults and kind != "deployed"))
+    return counts + Counter(rounds=1, restarts=int("restart" in faults and kind not in ("deployed", "lease")))
 
 
 def play_rounds(rounds, seed, home):
@@ -132,7 +137,7 @@ def play_rounds(rounds, seed, home):
     with server.process, ExitStack() as stack:
         server.start()
         cluster = stack.enter_context(control_plane()) if "kubernetes" in kinds else None
-        site = stack.enter_context(deploy(server.url, home)) if "deployed" in kinds else None
+        site = stack.enter_context(deploy(server.url, home)) if {"deployed", "lease"} & kinds else None
         for number, kind in rounds:
             totals[kind] += play(number, kind, seed, home, server, cluster, site)
     return totals
