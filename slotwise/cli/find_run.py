@@ -66,7 +66,8 @@ def _parameters(run: FlowRun) -> dict[str, object]:
 
 
 def _describe(run: FlowRun) -> str:
-    return " ".join(filter(None, [run.state_name, Environment.of(run).name, label_of(_parameters(run))]))
+    given = label_of(parameters) if (parameters := _parameters(run)) else ""
+    return "  ".join(filter(None, [run.state_name, Environment.of(run).name, given]))
 
 
 def _by_id(client: SyncPrefectClient, text: str) -> list[FlowRun]:

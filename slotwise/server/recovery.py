@@ -112,8 +112,8 @@ def _save_automations(client: SyncPrefectClient, seconds: int) -> None:
         for automation in _automations(seconds):
             if existing := client.read_automations_by_name(automation.name):
                 # Updating it keeps what it knows of the runs that are under way. The client's own method leaves out
-                # the fields that have their defaults, and the server needs the types among them.
-                body = automation.model_dump(mode="json")
+                # the fields that have their defaults, and the server needs some of them.
+                body = automation.model_dump(mode="json", exclude={"owner_resource"})
                 client.request("PUT", "/automations/{id}", path_params={"id": existing[0].id}, json=body)
             else:
                 client.create_automation(automation)
