@@ -19,7 +19,7 @@ from slotwise.testing import HELD, active, item, meanwhile, starts
 from slotwise.testing.driver import Driver
 from tests.support.adf import Factory
 from tests.support.gateway import Gateway
-from tests.support.pipelines import logs_with, write
+from tests.support.pipelines import write
 from tests.support.processes import free_port, prefect_server, wait_until
 
 NO_AUTOMATIONS = {"PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false"}
@@ -204,7 +204,7 @@ def test_a_refusal_to_use_the_limit_is_an_error(server, drive, remote, taken, un
     assert f"refuses the use of the limit '{unique}' ({status})" in result.stderr
 
 
-def test_a_lost_lease_cancels_nothing(server, client, drive, remote, unique):
+def test_a_lost_lease_cancels_nothing(server, client, drive, remote, unique, caplog):
     """The server does not know this lease, as after a restart. Its first renewal arrives once the job is running."""
     state = Pending()
     state.state_details.deployment_concurrency_lease_id = uuid.uuid4()
@@ -215,8 +215,12 @@ def test_a_lost_lease_cancels_nothing(server, client, drive, remote, unique):
             wait_until(lambda: remote.jobs)
 
     def finish_the_job():
-        wait_until(lambda: logs_with("lost this run's lease") or any(job.cancelled for job in remote.jobs))
-        remote.jobs[0].finish()
+        try:
+            wait_until(
+                lambda: "lost this run's lease" in caplog.text or any(job.cancelled for job in remote.jobs)
+            )
+        finally:
+            remote.jobs[0].finish()
 
     server.gateway.rule = hold_renewals
     parameters = {"pipeline": "marked", "factory": unique, "items": [item("a", HELD)], "poll": 0.1}
