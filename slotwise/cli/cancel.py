@@ -34,7 +34,7 @@ def cancel(flow_run: str, /, *, environment: str | None = None, format: Format =
         if not (state and state.is_final()) or state.is_crashed():
             message = "Cancelled by `slotwise cancel`."
             client.set_flow_run_state(overview.flow_run.id, Cancelled(message=message), force=True)
-        runs = cancel_left_by(overview.logs) if overview.logs[-1].exists else []
+        runs = cancel_left_by(overview.ledgers) if overview.ledgers[-1].exists else []
     write_rows(["id", "state"], [(run.id, run.state) for run in runs], format)
     if errors := [str(run.error) for run in runs if run.state == UNKNOWN]:
         raise SlotwiseError("\n".join(errors))

@@ -47,7 +47,7 @@ class LogReader:
             yield from self.new_lines()
 
     def new_lines(self) -> Iterator[LogLine]:
-        ids = {"id": {"any_": [log.flow_run_id for log in self._overview.logs]}}
+        ids = {"id": {"any_": [log.flow_run_id for log in self._overview.ledgers]}}
         roots = self._client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(ids))
         flow_runs = flow_runs_under(self._client, roots)
         names = {run.id: run.name for run in flow_runs}

@@ -19,8 +19,8 @@ from slotwise.engine.options import POLL
 from slotwise.engine.results import Run
 from slotwise.service import Adapter
 from slotwise.state.ledger import AttemptRecord
-from slotwise.state.ledger.attempts import Ledger
-from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.attempts import Attempts
+from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import FanOut
 from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ledger.writer import Writer
@@ -33,33 +33,33 @@ MOST_AT_ONCE = 64
 
 def cancel_remote_runs(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """An `on_cancellation` hook for the topmost flow. It cancels what the flow's own process could not."""
-    log = Log(flow_run.id)
+    ledger = Ledger(flow_run.id)
     # Work that has moved to another flow run is cancelled with that run, and not with this one.
-    if log.exists and not chain(log)[1:]:
-        log_failed_cancels(cancel_left_by([log]))
+    if ledger.exists and not chain(ledger)[1:]:
+        log_failed_cancels(cancel_left_by([ledger]))
 
 
-def cancel_left_by(logs: Sequence[Log]) -> list[Run]:
+def cancel_left_by(ledgers: Sequence[Ledger]) -> list[Run]:
     """Cancel every unfinished run of a chain of ledgers, and return how each ended."""
-    writer, stop = Writer(logs[-1].flow_run_id), Stop()
+    writer, stop = Writer(ledgers[-1].flow_run_id), Stop()
     with writer.running():
         # An owner that is still alive reads this before it can record another start.
         writer.append([{"type": "cancelled"}], stop)
-        if logs[1:] and not writer.log.contents.fan_outs:
-            writer.append(merged(logs).export(), stop)
-        return cancel_unfinished(writer, list(writer.log.contents.fan_outs.values()))
+        if ledgers[1:] and not writer.ledger.contents.fan_outs:
+            writer.append(merged(ledgers).export(), stop)
+        return cancel_unfinished(writer, list(writer.ledger.contents.fan_outs.values()))
 
 
 def cancel_unfinished(writer: Writer, fan_outs: Sequence[FanOut]) -> list[Run]:
     stop = Stop()
     stop.set("Cancelled")
     attempts: defaultdict[str, list[AttemptRecord]] = defaultdict(list)
-    for fan_out, attempt in writer.log.contents.unfinished(fan_outs):
+    for fan_out, attempt in writer.ledger.contents.unfinished(fan_outs):
         attempts[fan_out.id].append(attempt)
 
     def cancel(fan_out: FanOut) -> list[Run]:
         try:
-            loop = Loop(reopen(fan_out), Ledger(writer, fan_out, stop), stop, POLL)
+            loop = Loop(reopen(fan_out), Attempts(writer, fan_out, stop), stop, POLL)
         except SlotwiseError as error:
             return [Run(UNKNOWN, error=str(error))]
         return at_once(loop.abandon, attempts[fan_out.id])

@@ -22,7 +22,7 @@ from slotwise.engine.targets import Target, check, open_target, shared_target
 from slotwise.engine.units import Past, TaskRun, Unit, Work
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger import outputs
-from slotwise.state.ledger.attempts import MOST_ERROR_CHARACTERS, Ledger
+from slotwise.state.ledger.attempts import MOST_ERROR_CHARACTERS, Attempts
 from slotwise.state.ledger.records import ListedItem
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, UNKNOWN
 from slotwise.state.ownership import Owner
@@ -71,13 +71,13 @@ class FanOutRun:
         self.adapter, self._reads_all, policy = adapter, reads_all, task.spec.policy
         self.opened = Opened(order, standing.succeeded, standing.running, standing.removed_labels)
         can_wait = adapter.finds_by_key or (adapter.idempotent and adapter.outlives_process)
-        ledger = Ledger(owner.writer, standing.fan_out, task.stop, owner.hands_over, can_wait)
+        attempts = Attempts(owner.writer, standing.fan_out, task.stop, owner.hands_over, can_wait)
         poll = policy.poll or task.work.poll
         self.loop = Loop(
-            adapter, ledger, task.stop, poll, policy.try_timeout, reads_outputs, shared and shared.poller
+            adapter, attempts, task.stop, poll, policy.try_timeout, reads_outputs, shared and shared.poller
         )
         self._is_shared = bool(shared)
-        self._superseded = SupersededItems(owner, task.stop, (standing.fan_out.scope, self.loop))
+        self._superseded = SupersededItems(owner, task.stop, (standing.fan_out.namespace, self.loop))
         self._rows = self._bytes = 0
         self._lock = threading.Lock()
 
@@ -131,7 +131,7 @@ class FanOutRun:
         try:
             lacking, at_a_time = list(filter(is_lacking, kept)), min(READS_AT_ONCE, self.opened.order.slots)
             found = dict(each for part in at_once(read, range(min(len(lacking), at_a_time))) for each in part)
-            self.loop.ledger.flush()
+            self.loop.attempts.flush()
             runs = [
                 found[unit.position].run if unit.position in found else unit.run for unit in self._task.units
             ]
@@ -145,7 +145,7 @@ class FanOutRun:
     def _read(self, unit: Unit, keep_changed: bool) -> Outcome:
         """The Run of an item that has succeeded. Its output is that which the ledger holds, where it holds one."""
         name = self._standing.items[unit.position].name
-        before = self._owner.contents.scopes[self._standing.fan_out.scope][name].outcome
+        before = self._owner.contents.scopes[self._standing.fan_out.namespace][name].outcome
         if unit.succeeded and unit.position not in self._standing.succeeded and unit.run:
             # Version 2 of the ledger recorded only that it had succeeded.
             return Outcome(unit.run, unit.result, unit.stored)
@@ -165,7 +165,7 @@ class FanOutRun:
                 run = self.loop.run(name, parameters)
         except SlotwiseError as error:
             run = Run(FAILED, error=str(error))
-        last = self.loop.ledger.latest(name)
+        last = self.loop.attempts.latest(name)
         if not (last and last.end and last.end["phase"] == run.state) and not self._is_an_old_success(
             unit, run
         ):
@@ -177,30 +177,30 @@ class FanOutRun:
                 "url": run.url,
                 "error": error_text,
             }
-            self.loop.ledger.item_ended(name, outcome)
+            self.loop.attempts.item_ended(name, outcome)
         return run
 
     def _is_an_old_success(self, unit: Unit, run: Run) -> bool:
         """Such a success is recorded under the old copy's name, and must not count for the new one's parameters."""
         name = self._standing.items[unit.position].name
-        has_own_runs = bool(self._owner.contents.scopes[self._standing.fan_out.scope][name].entries)
+        has_own_runs = bool(self._owner.contents.scopes[self._standing.fan_out.namespace][name].entries)
         return run.succeeded and unit.position in self._standing.old_copies and not has_own_runs
 
     def _old_copy(self, position: int) -> Run | None:
         """Wait for the item's copies from before an edit. Returns the outcome of one that settles the item."""
         runs = [self._superseded.follow(copy) for copy in self._standing.old_copies.get(position, ())]
-        if self.loop.ledger.unfinished(self._standing.items[position].name):
+        if self.loop.attempts.unfinished(self._standing.items[position].name):
             return None
         return next((run for run in runs if run.succeeded or run.state == UNKNOWN), None)
 
     def _abandon(self, unit: Unit) -> Run:
         name = self._standing.items[unit.position].name
         runs = [self._superseded.follow(copy) for copy in self._standing.old_copies.get(unit.position, ())]
-        for record in self.loop.ledger.unfinished(name):
+        for record in self.loop.attempts.unfinished(name):
             run = self.loop.abandon(record)
             # The success of one part of an item is not the item's success.
             runs += [run] if record.entry == name or not run.succeeded else []
-        if not self.loop.ledger.is_left_to_another_process():
+        if not self.loop.attempts.is_left_to_another_process():
             log_failed_cancels(runs)
         return runs[-1] if runs else (unit.failures and unit.run) or Run(NOT_STARTED)
 

@@ -14,7 +14,7 @@ from slotwise.engine.in_process import InProcess
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, Busy, OutcomeUnknown, Phase, ReplyLost, display_id
 from slotwise.state.ledger import AttemptRecord
-from slotwise.state.ledger.attempts import Ledger
+from slotwise.state.ledger.attempts import Attempts
 from slotwise.state.ledger.writer import CONFIRMED_SECONDS, NotOwner
 
 LONGEST_PAUSE = 30.0
@@ -26,8 +26,8 @@ DOUBT_SECONDS_WHEN_STOPPING = 20.0
 class Launcher:
     """`start` and `find` return the run's id, or None once the attempt has ended without one."""
 
-    def __init__(self, adapter: Adapter, ledger: Ledger, stop: Stop, poll: float) -> None:
-        self._adapter, self._ledger, self._stop, self._poll = adapter, ledger, stop, poll
+    def __init__(self, adapter: Adapter, attempts: Attempts, stop: Stop, poll: float) -> None:
+        self._adapter, self._attempts, self._stop, self._poll = adapter, attempts, stop, poll
         # That a call in this process has a run and a state is no news to its user.
         self.log_level = logging.DEBUG if isinstance(adapter, InProcess) else logging.INFO
         self._in_flight: set[threading.Event] = set()
@@ -36,7 +36,7 @@ class Launcher:
         """Send the attempt. `resent` says that an earlier request for it may have arrived."""
         pause, logged, failing_since = min(self._poll, 1.0), "", None
         while True:
-            self._ledger.confirm()
+            self._attempts.confirm()
             if record.end:
                 return None
             if self._stop.is_set():
@@ -64,7 +64,7 @@ class Launcher:
                 if resent:
                     message = f"A start may have arrived, and its repeat was refused: {refusal}"
                     raise OutcomeUnknown(message) from None
-                self._ledger.ended(record, Phase.FAILED, error=str(refusal))
+                self._attempts.ended(record, Phase.FAILED, error=str(refusal))
                 return None
             else:
                 return self._started(record, run_id)
@@ -72,7 +72,7 @@ class Launcher:
             pause = min(2 * pause, LONGEST_PAUSE)
         if resent:
             return self.find(record)
-        self._ledger.ended(record, Phase.NOT_STARTED)
+        self._attempts.ended(record, Phase.NOT_STARTED)
         return None
 
     def recover(self, record: AttemptRecord) -> str | None:
@@ -86,7 +86,7 @@ class Launcher:
         """Look until the listing can no longer be late, because before then an empty answer proves nothing."""
         began, pause = time.monotonic(), min(self._poll, 1.0)
         # A process that has been replaced still looks for a run that it sent itself, which may be a second one.
-        check = self._ledger.check_handover if lost_reply else self._ledger.check
+        check = self._attempts.check_handover if lost_reply else self._attempts.check
         lag = self._adapter.listing_lag if lost_reply else self._lag
         while True:
             waited = time.monotonic() - began
@@ -106,7 +106,7 @@ class Launcher:
                 if run_id:
                     return self._started(record, run_id)
                 if waited >= lag:
-                    self._ledger.ended(record, Phase.NOT_STARTED, error=lost_reply)
+                    self._attempts.ended(record, Phase.NOT_STARTED, error=lost_reply)
                     return None
             # A stop does not end the search, because a run that is not found cannot be cancelled.
             time.sleep(pause)
@@ -115,7 +115,7 @@ class Launcher:
     def cancel_late_run(self, record: AttemptRecord) -> None:
         """Look once more for an attempt that was given up as unsent. Its process may have thawed and sent it."""
         with suppress(*SERVICE_ERRORS):
-            self._ledger.check()
+            self._attempts.check()
             if not self._adapter.idempotent and (run_id := self._only_run(record)):
                 self._cancel_second_run(run_id)
 
@@ -128,20 +128,20 @@ class Launcher:
         answered = threading.Event()
         self._in_flight.add(answered)
         try:
-            run_id = self._adapter.start(self._ledger.attempt(record))
-            self._ledger.assign(record, [run_id])
+            run_id = self._adapter.start(self._attempts.attempt(record))
+            self._attempts.assign(record, [run_id])
             return run_id
         finally:
             self._in_flight.remove(answered)
             answered.set()
 
     def _only_run(self, record: AttemptRecord) -> str | None:
-        found = self._adapter.find(self._ledger.attempt(record))
+        found = self._adapter.find(self._attempts.attempt(record))
         if found:
             # An equal item's run can be listed before its own slot has read the reply.
             for answered in self._in_flight.copy():
                 answered.wait()
-        candidates = self._ledger.assign(record, found)
+        candidates = self._attempts.assign(record, found)
         if len(candidates) > 1:
             raise OutcomeUnknown(
                 f"The reply to a start was lost, and any of these runs could be it: {', '.join(candidates)}.",
@@ -153,7 +153,7 @@ class Launcher:
         url = self._adapter.link(run_id)
         logger().log(self.log_level, "Started run %s %s", display_id(run_id), url or "")
         try:
-            self._ledger.started(record, run_id, url)
+            self._attempts.started(record, run_id, url)
         except NotOwner:
             if self._is_second_run(record, run_id):
                 self._cancel_second_run(run_id)
@@ -164,7 +164,7 @@ class Launcher:
         """Whether the new owner gave the attempt up as unsent. If it never decides, the next owner finds the run."""
         deadline = time.monotonic() + self._lag + DOUBT_SECONDS_WHEN_STOPPING
         while time.monotonic() < deadline:
-            theirs, known = self._ledger.at_the_new_owner(record)
+            theirs, known = self._attempts.at_the_new_owner(record)
             if run_id in known or (theirs and (theirs.run_id or theirs.end)):
                 return run_id not in known
             time.sleep(1)

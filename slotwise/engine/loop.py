@@ -20,7 +20,7 @@ from slotwise.engine.results import Run
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, NotFound, OutcomeUnknown, Output, Parameters, Phase, Status, display_id
 from slotwise.state.ledger import AttemptRecord
-from slotwise.state.ledger.attempts import NOT_STORED, Ledger
+from slotwise.state.ledger.attempts import NOT_STORED, Attempts
 from slotwise.state.ledger.store import LedgerUnavailable
 from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ledger.writer import NotOwner
@@ -39,16 +39,16 @@ class Loop:
     def __init__(
         self,
         adapter: Adapter,
-        ledger: Ledger,
+        attempts: Attempts,
         stop: Stop,
         poll: float,
         try_timeout: float | None = None,
         reads_outputs: bool = False,
         poller: RunPoller | None = None,
     ) -> None:
-        self.adapter, self.ledger, self.stop = adapter, ledger, stop
+        self.adapter, self.attempts, self.stop = adapter, attempts, stop
         self.poll, self._try_timeout, self._reads_outputs = poll, try_timeout, reads_outputs
-        self._launcher = Launcher(adapter, ledger, stop, poll)
+        self._launcher = Launcher(adapter, attempts, stop, poll)
         self._poller = poller or RunPoller(adapter, poll)
         # The polls that are waiting for an answer: when each began, and its attempt.
         self._polls: dict[str, tuple[float, AttemptRecord]] = {}
@@ -59,7 +59,7 @@ class Loop:
 
         For an entry that is one part of an item, `began` is when the attempt at the whole item began.
         """
-        inherited = self.ledger.latest(entry)
+        inherited = self.attempts.latest(entry)
         may_be_sent_late = inherited and not (inherited.run_id or inherited.end)
         run = self._guarded(entry, lambda: self._run(entry, parameters, began))
         assert run
@@ -97,7 +97,7 @@ class Loop:
 
         def cancel(run_id: str, record: AttemptRecord) -> None:
             with suppress(*SERVICE_ERRORS):
-                self.ledger.cancelling(record)
+                self.attempts.cancelling(record)
                 self.adapter.cancel(run_id)
 
         for run_id, (began, record) in self._polls.copy().items():
@@ -109,16 +109,16 @@ class Loop:
         try:
             return work()
         except (OutcomeUnknown, LedgerUnavailable) as error:
-            return self._unfinished(self.ledger.latest(entry), UNKNOWN, str(error))
+            return self._unfinished(self.attempts.latest(entry), UNKNOWN, str(error))
         except Exception:
-            bug, record = _bug(), self.ledger.latest(entry)
+            bug, record = _bug(), self.attempts.latest(entry)
         # The slot is about to take another item, so a run that can no longer be followed must not stay behind.
         if record and not record.end and self.abandon(record).state == UNKNOWN and not record.cancel:
             bug += "\n  Its run may still be going. `slotwise cancel` stops it."
         return self._unfinished(record, Phase.FAILED.value, bug)
 
     def _run(self, entry: str, parameters: Parameters, began: datetime | None) -> Run:
-        record = self.ledger.latest(entry)
+        record = self.attempts.latest(entry)
         lost = turned_away = 0
         while not (record and record.succeeded):
             if record and not record.end:
@@ -127,7 +127,7 @@ class Loop:
             elif self.stop.is_set():
                 break
             else:
-                record, ours = self.ledger.begin(entry, parameters)
+                record, ours = self.attempts.begin(entry, parameters)
                 if not ours:
                     continue
                 if run_id := self._launcher.start(record):
@@ -213,15 +213,15 @@ class Loop:
         """The polls go on until the run has ended, so that its retry never runs beside it."""
         if not self._try_timeout or run_id in self._timed_out:
             return
-        if self.is_overdue(began or self.ledger.attempt(record).since):
-            self.ledger.cancelling(record)
+        if self.is_overdue(began or self.attempts.attempt(record).since):
+            self.attempts.cancelling(record)
             self.adapter.cancel(run_id)
             self._timed_out.add(run_id)
 
     def _cancel(self, record: AttemptRecord, run_id: str) -> None:
         """Ask for the run to end, and then read how it did end, because it may succeed before the cancel arrives."""
         try:
-            self.ledger.cancelling(record)
+            self.attempts.cancelling(record)
         except NotOwner:
             if self.adapter.outlives_process:
                 raise
@@ -257,14 +257,14 @@ class Loop:
             except SERVICE_ERRORS as trouble:
                 logger().warning("Could not read why the run failed: %s", cause(trouble))
             error = error or status.label
-        since = self.ledger.attempt(record).since
+        since = self.attempts.attempt(record).since
         seconds = (datetime.now(UTC) - since).total_seconds() if status.seconds is None else status.seconds
         self._poller.note_duration(seconds)
         if status.phase != Phase.SUCCEEDED:
-            self.ledger.ended(record, status.phase, seconds, error)
+            self.attempts.ended(record, status.phase, seconds, error)
         else:
             output = self.adapter.encoded_output(run_id) if isinstance(self.adapter, InProcess) else ""
-            self.ledger.ended(record, status.phase, seconds, output=output)
+            self.attempts.ended(record, status.phase, seconds, output=output)
 
     def outcome(self, record: AttemptRecord | None) -> Run:
         if record is None:
@@ -279,7 +279,7 @@ class Loop:
         if not ((run.succeeded or is_read) and self._reads_outputs):
             return run
         try:
-            if (output := self.ledger.stored_output(record)) is NOT_STORED:
+            if (output := self.attempts.stored_output(record)) is NOT_STORED:
                 output = retry_transient(lambda: self.adapter.output(run_id), self.stop, seconds=120)
         except SlotwiseError as error:
             what = "It succeeded" if run.succeeded else run.error

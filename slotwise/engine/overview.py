@@ -15,7 +15,7 @@ from slotwise.engine.results import describe
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, NotFound, OutcomeUnknown, Phase, display_id
 from slotwise.state.ledger.attempts import attempt_of
-from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record, item_of
 from slotwise.state.ledger.task_records import RUNNING, UNKNOWN, WAITING, UnitRecord
 from slotwise.state.ownership import is_known_dead
@@ -40,21 +40,23 @@ class StatusRow:
 class Overview:
     """`flow_run` is the newest of the runs that have continued the given one's work."""
 
-    def __init__(self, root: FlowRun, follow: bool = True, logs: list[Log] | None = None) -> None:
-        self.logs = logs or (chain(Log(root.id)) if follow else [Log(root.id)])
-        self.flow_run = root if self.logs[-1].flow_run_id == root.id else _read(self.logs[-1].flow_run_id)
-        self.contents = merged(self.logs)
+    def __init__(self, root: FlowRun, follow: bool = True, ledgers: list[Ledger] | None = None) -> None:
+        self.ledgers = ledgers or (chain(Ledger(root.id)) if follow else [Ledger(root.id)])
+        self.flow_run = (
+            root if self.ledgers[-1].flow_run_id == root.id else _read(self.ledgers[-1].flow_run_id)
+        )
+        self.contents = merged(self.ledgers)
 
     def refreshed(self) -> "Overview":
-        self.logs[-1].refresh()
-        if self.logs[-1].moved_to:
-            return Overview(_read(self.logs[0].flow_run_id))
-        self.flow_run, self.contents = _read(self.flow_run.id), merged(self.logs)
+        self.ledgers[-1].refresh()
+        if self.ledgers[-1].moved_to:
+            return Overview(_read(self.ledgers[0].flow_run_id))
+        self.flow_run, self.contents = _read(self.flow_run.id), merged(self.ledgers)
         return self
 
     @property
     def claim(self) -> Record | None:
-        return next(reversed(self.logs[-1].contents.claims), None)
+        return next(reversed(self.ledgers[-1].contents.claims), None)
 
     @property
     def was_killed(self) -> bool:
@@ -82,7 +84,9 @@ class Overview:
         adapter = cache(lambda fan_out: reopen(self.contents.fan_outs[fan_out]))
 
         def is_active(fan_out: FanOut, record: AttemptRecord) -> bool:
-            attempt = attempt_of(fan_out, self.contents.scopes[fan_out.scope][item_of(record.entry)], record)
+            attempt = attempt_of(
+                fan_out, self.contents.scopes[fan_out.namespace][item_of(record.entry)], record
+            )
             try:
                 service = adapter(fan_out.id)
                 found = [record.run_id] if record.run_id else retry_transient(lambda: service.find(attempt))
@@ -186,9 +190,9 @@ class Overview:
         listed = {item.identity: item for item in self.contents.items_of(fan_out)}
         begun: dict[str, tuple[ListedItem, FanOut, ItemRecords]] = {}
         for version in self.contents.versions(fan_out):
-            scope = self.contents.scopes[version.scope]
+            namespace = self.contents.scopes[version.namespace]
             for item in self.contents.items_of(version):
-                if (records := scope.get(item.name)) and (records.entries or records.outcome):
+                if (records := namespace.get(item.name)) and (records.entries or records.outcome):
                     begun.setdefault(item.identity, (item, version, records))
         names = {item.name for item in listed.values()}
         removed = {

@@ -18,7 +18,7 @@ from slotwise.engine.results import Refused
 from slotwise.server.lineage import lineage
 from slotwise.server.run_times import is_dated
 from slotwise.server.run_tree import pages
-from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import FanOut
 from slotwise.state.ownership import Owner
 
@@ -58,17 +58,17 @@ class _Earlier:
         return lineage(self.call.id)[-1]
 
     @cached_property
-    def logs(self) -> list[Log]:
-        return chain(Log(self.root.id))
+    def ledgers(self) -> list[Ledger]:
+        return chain(Ledger(self.root.id))
 
     @cached_property
     def is_unfinished(self) -> bool:
-        if self.root.state_type == StateType.COMPLETED or not self.logs[0].exists:
+        if self.root.state_type == StateType.COMPLETED or not self.ledgers[0].exists:
             return False
-        return lineage(self.logs[-1].flow_run_id)[0].state_type != StateType.COMPLETED
+        return lineage(self.ledgers[-1].flow_run_id)[0].state_type != StateType.COMPLETED
 
     def shares_an_item(self, fan_out: FanOut, names: Collection[str]) -> bool:
-        contents = merged(self.logs)
+        contents = merged(self.ledgers)
         theirs = (each for each in contents.current_fan_outs() if each.group == fan_out.group)
         return any(item.name in names for each in theirs for item in contents.items_of(each))
 
@@ -76,7 +76,7 @@ class _Earlier:
 def run_to_continue(owner: Owner, fan_out: FanOut, names: Collection[str]) -> UUID | None:
     """The root flow run whose work a resumed call continues."""
     exact, similar = (_earlier_calls(owner, tag) for tag in tags_of(fan_out))
-    same_items = next((each for each in exact if each.logs[0].exists), None)
+    same_items = next((each for each in exact if each.ledgers[0].exists), None)
     if same_items and same_items.is_unfinished:
         return same_items.root.id
     for each, _ in zip(similar, range(MOST_RUNS_COMPARED), strict=False):
@@ -94,7 +94,7 @@ def refuse_if_running(owner: Owner, fan_out: FanOut, names: Collection[str]) -> 
         _earlier_calls(owner, tags_of(fan_out)[1], _NOT_COMPLETED), range(MOST_RUNS_COMPARED), strict=False
     ):
         if is_same_tick(owner.root, each.root) and each.shares_an_item(fan_out, names):
-            overview = Overview(each.root, logs=each.logs)
+            overview = Overview(each.root, ledgers=each.ledgers)
             is_its_call_live = (
                 overview.flow_run.id != each.root.id or each.call.state_type == StateType.RUNNING
             )

@@ -111,22 +111,22 @@ def predecessor(
 
 def standing_of(contents: Contents, fan_out: FanOut, items: list[ListedItem], by_key: bool) -> Standing:
     """With `by_key`, an item whose run has other parameters than before is still the same item."""
-    found, scope = Standing(fan_out, items), contents.scopes[fan_out.scope]
+    found, namespace = Standing(fan_out, items), contents.scopes[fan_out.namespace]
     for position, item in enumerate(items):
-        if records := scope.get(item.name):
+        if records := namespace.get(item.name):
             if records.has_succeeded(item.name):
                 found.succeeded.add(position)
             elif records.unfinished():
                 found.running.add(position)
 
-    seen = {(fan_out.scope, item.name) for item in items}
+    seen = {(fan_out.namespace, item.name) for item in items}
     positions = {item.identity: position for position, item in enumerate(items)}
     for version in contents.versions(fan_out)[1:]:
         for item in contents.items_of(version):
-            records = contents.scopes[version.scope].get(item.name)
-            if not records or (version.scope, item.name) in seen:
+            records = contents.scopes[version.namespace].get(item.name)
+            if not records or (version.namespace, item.name) in seen:
                 continue
-            seen.add((version.scope, item.name))
+            seen.add((version.namespace, item.name))
             place = positions.get(item.identity) if by_key else None
             if place is not None and place not in found.succeeded:
                 if records.unfinished() or records.has_succeeded(item.name):

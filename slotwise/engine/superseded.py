@@ -12,7 +12,7 @@ from slotwise.engine.options import POLL
 from slotwise.engine.results import Run
 from slotwise.engine.standing import Superseded
 from slotwise.service import Phase
-from slotwise.state.ledger.attempts import Ledger
+from slotwise.state.ledger.attempts import Attempts
 from slotwise.state.ledger.records import FanOut, ListedItem, item_of
 from slotwise.state.ledger.task_records import UNKNOWN
 from slotwise.state.ownership import Owner
@@ -22,13 +22,13 @@ class SupersededItems:
     """Nothing is started for such an item. Its runs are followed to their end, or cancelled on a stop."""
 
     def __init__(self, owner: Owner, stop: Stop, own: tuple[str, Loop] | None = None) -> None:
-        """`own` is the scope and the loop of the fan-out that supersedes them, whose settings they then share."""
+        """`own` is the namespace and the loop of the fan-out that supersedes them, whose settings they then share."""
         self._owner, self._stop, self._own = owner, stop, own[1] if own else None
         self._loops, self._lock = dict([own] if own else []), threading.Lock()
 
     def follow(self, old: Superseded) -> Run:
         name = old.item.name
-        records = self._owner.contents.scopes[old.fan_out.scope][name]
+        records = self._owner.contents.scopes[old.fan_out.namespace][name]
         if not (unfinished := records.unfinished()) and not records.latest(name):
             return Run(**(records.outcome or {"state": Phase.NOT_STARTED.value}))
         try:
@@ -43,15 +43,15 @@ class SupersededItems:
 
     def _loop(self, fan_out: FanOut) -> Loop:
         with self._lock:
-            if fan_out.scope not in self._loops:
-                ledger = Ledger(self._owner.writer, fan_out, self._stop, self._owner.hands_over)
+            if fan_out.namespace not in self._loops:
+                attempts = Attempts(self._owner.writer, fan_out, self._stop, self._owner.hands_over)
                 adapter, own = reopen(fan_out), self._own
                 adapter.output_is_needed = bool(own and own.adapter.output_is_needed)
                 poll = own.poll if own else POLL
-                self._loops[fan_out.scope] = Loop(
-                    adapter, ledger, self._stop, poll, None, adapter.output_is_needed
+                self._loops[fan_out.namespace] = Loop(
+                    adapter, attempts, self._stop, poll, None, adapter.output_is_needed
                 )
-            return self._loops[fan_out.scope]
+            return self._loops[fan_out.namespace]
 
 
 def follow_to_the_end(owner: Owner, path: str, stop: Stop) -> None:
@@ -59,7 +59,7 @@ def follow_to_the_end(owner: Owner, path: str, stop: Stop) -> None:
     fan_outs = [each for each in owner.unopened_fan_outs() if (each.task or "") == path]
     superseded = SupersededItems(owner, stop)
     unfinished = {
-        (fan_out.scope, name := item_of(attempt.entry)): Superseded(fan_out, ListedItem(name, name, ""))
+        (fan_out.namespace, name := item_of(attempt.entry)): Superseded(fan_out, ListedItem(name, name, ""))
         for fan_out, attempt in owner.contents.unfinished(fan_outs)
     }
     if unfinished:

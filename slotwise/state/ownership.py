@@ -20,7 +20,7 @@ from slotwise.common.processes import has_ended
 from slotwise.common.stop import CANCELLED, Stop
 from slotwise.compat.leases import is_for_a_lost_lease
 from slotwise.state.ledger import outputs
-from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import FanOut, Record, as_json
 from slotwise.state.ledger.writer import NotOwner, Writer
 
@@ -31,7 +31,7 @@ class Owner:
     def __init__(self, root: FlowRun, about: Record) -> None:
         self.root, self._about = root, about
         self.writer = Writer(root.id)
-        self.contents = self.writer.log.contents
+        self.contents = self.writer.ledger.contents
         # With recovery on, a signal to a worker's process is an eviction unless the run was cancelled.
         self.recovery_is_on = False
         self.may_be_recovered = False
@@ -59,7 +59,7 @@ class Owner:
         claim = {**self._identity("claim"), "attempt": attempt, "token": uuid.uuid4().hex, **self._about}
         if not exclusive:
             claim["token"] = f"attempt-{attempt}"
-        if later := self.writer.log.moved_to:
+        if later := self.writer.ledger.moved_to:
             self.take_over(later, stop)
         self.writer.append([claim], stop)
         self.writer.token = claim["token"]
@@ -71,17 +71,17 @@ class Owner:
 
         With the copy this run no longer needs the earlier one, which may then be deleted.
         """
-        logs, before = chain(Log(earlier), self.root.id), self.contents.owner
-        while logs[-1].exists and logs[-1].moved_to != self.root.id:
-            if not logs[-1].try_append([as_json(self._identity("moved"))]):
-                logs += chain(logs[-1], self.root.id)[1:]
-        for log in logs:
-            outputs.copy(log.flow_run_id, self.root.id, stop)
-        self.writer.append(merged(logs).export(), stop)
+        ledgers, before = chain(Ledger(earlier), self.root.id), self.contents.owner
+        while ledgers[-1].exists and ledgers[-1].moved_to != self.root.id:
+            if not ledgers[-1].try_append([as_json(self._identity("moved"))]):
+                ledgers += chain(ledgers[-1], self.root.id)[1:]
+        for ledger in ledgers:
+            outputs.copy(ledger.flow_run_id, self.root.id, stop)
+        self.writer.append(merged(ledgers).export(), stop)
         if self.contents.owner is not before:
             raise NotOwner("Another process has taken this run over.")
-        for log in logs:
-            self._close_flow_run(log.flow_run_id)
+        for ledger in ledgers:
+            self._close_flow_run(ledger.flow_run_id)
 
     def unopened_fan_outs(self) -> list[FanOut]:
         """The inherited fan-outs, with their earlier versions, that no call in this process has continued."""

@@ -193,9 +193,9 @@ class Writer:
 
     def __init__(self, ledger):
         self._ledger, self._queue = ledger, []
-        self.log = SimpleNamespace(contents=Contents(), flow_run_id=RUN_ID)
+        self.ledger = SimpleNamespace(contents=Contents(), flow_run_id=RUN_ID)
         for record in ledger:
-            self.log.contents.apply(record)
+            self.ledger.contents.apply(record)
 
     def submit(self, records, can_wait=False):
         self._queue += map(as_json, records)
@@ -213,7 +213,7 @@ class Writer:
                 each()
             else:
                 self._ledger.append(record := json.loads(each))
-                self.log.contents.apply(record)
+                self.ledger.contents.apply(record)
         self._queue.clear()
 
     def check(self, _stop=None):
@@ -236,7 +236,7 @@ class Process:
         self.service, self.command, self._clock = service, command, service.clock
         self._fate = partial(draw.fate_of, seed, number, command)
         self._draw, self._tries, self._writer = random.Random(f"{seed} {number}"), Counter(), Writer(ledger)
-        self._contents, self._say = self._writer.log.contents, say
+        self._contents, self._say = self._writer.ledger.contents, say
         self._load = partial(outputs.load, RUN_ID, stop=Stop())
         self.watcher = Watcher(command.pipeline, service, self._writer.when_stored)
         # The action that each thread carries out.

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 
 from slotwise import blocks
 from slotwise.flows.stock_etl import stock_etl

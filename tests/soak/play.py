@@ -12,7 +12,18 @@ from tests.soak.commands import Commands
 from tests.support.environment import OFFLINE
 from tests.support.processes import answers, free_port, prefect_server, wait_until
 
-KINDS = ["adf", "databricks", "sql", "kubernetes", "stocks", "deployed", "pipeline", "model", "ticks", "lease"]
+KINDS = [
+    "adf",
+    "databricks",
+    "sql",
+    "kubernetes",
+    "stocks",
+    "deployed",
+    "pipeline",
+    "model",
+    "ticks",
+    "lease",
+]
 CHANCES = {
     "kill": 0.6,
     "freeze": 0.3,
@@ -95,8 +106,8 @@ def service(kind, name, folder, draw, cluster):
 
 def play(number, kind, seed, home, server, cluster, site):
     from tests.soak.deployed import deployed_round
-    from tests.soak.model import model_round
     from tests.soak.leases import lease_round
+    from tests.soak.model import model_round
     from tests.soak.remote import remote_round
     from tests.soak.stocks import stock_round
     from tests.soak.ticks import ticks_round

@@ -8,7 +8,7 @@ import psutil
 from prefect import get_client
 from prefect.states import Crashed
 
-from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.log import Ledger
 from tests.support.cloud import authority
 from tests.support.processes import BIN, run, running, wait_until
 
@@ -42,7 +42,7 @@ class Site:
 
     def claims(self, run_id):
         """One record for each process that has owned the run."""
-        return Log(run_id).contents.claims
+        return Ledger(run_id).contents.claims
 
     def process_of(self, run_id):
         return psutil.Process(self.claims(run_id)[-1]["pid"])

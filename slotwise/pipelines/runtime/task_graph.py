@@ -46,7 +46,7 @@ from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK, is_dated, time_of
 from slotwise.state.history import History
 from slotwise.state.ledger import outputs
-from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.log import Ledger
 from slotwise.state.ledger.records import Contents
 from slotwise.state.ledger.task_records import RUNNING, End
 from slotwise.state.outcomes import Tick
@@ -105,7 +105,7 @@ class TaskGraph:
                 return self._run(flow, managed, parameters)
         with get_client(sync_client=True) as client:
             ticks = Ticks(client, Environment.of(flow_run), flow.name, defaults_of(flow))
-            has_ledger = flow_run.run_count > 1 and Log(flow_run.id).exists
+            has_ledger = flow_run.run_count > 1 and Ledger(flow_run.id).exists
             is_new = is_deployed and settings.schedule and not has_ledger
             if is_new and (state := admission.admit(ticks, settings, flow_run)):
                 return state

@@ -16,7 +16,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 from slotwise.common.digest import digest
 from slotwise.pipelines.build.origin import Origin, origin
 from slotwise.pipelines.language.platform import FILE_NAMES, Platform
-from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.log import Ledger
 
 # That of a pipeline with no platform file.
 DEFAULT = "default"
@@ -77,7 +77,7 @@ class Environment:
             return not self.name or theirs in self.names
         if run.deployment_id:
             return not deployment or deployment.id == run.deployment_id
-        if run.parent_task_run_id or not (claim := next(iter(Log(run.id).contents.claims), None)):
+        if run.parent_task_run_id or not (claim := next(iter(Ledger(run.id).contents.claims), None)):
             return True
         files = {name.partition("@")[0] for name in self.names if "@" in name} - {*FILE_NAMES}
         if not claim.get("platform"):

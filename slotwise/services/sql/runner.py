@@ -43,7 +43,7 @@ class ScriptRunner:
     def __init__(
         self, engine: Engine, loop: Loop, entry: str, values: Parameters, retry: Callable[[Run], bool]
     ) -> None:
-        self._loop, self._ledger, self._stop, self._engine = loop, loop.ledger, loop.stop, engine
+        self._loop, self._attempts, self._stop, self._engine = loop, loop.attempts, loop.stop, engine
         self._entry, self._values, self._retry = entry, values, retry
         self._steps = self._engine.steps
         self._writes = [step for step in self._steps if step.lifetime == Lifetime.DATABASE]
@@ -70,8 +70,8 @@ class ScriptRunner:
     def _settle_unfinished(self) -> Run | None:
         """See to its end what an earlier process left running. Returns a Run only to end the item with it."""
         wanted = {f"{self._entry}-r{step.digest}" for step in self._steps if self._engine.reattaches}
-        for record in self._ledger.unfinished(self._entry):
-            intent = self._ledger.attempt(record).parameters
+        for record in self._attempts.unfinished(self._entry):
+            intent = self._attempts.attempt(record).parameters
             self._inherited.add(intent["session"])
             if intent["repeatable"] and record.entry.rpartition("g")[0] not in wanted:
                 self._loop.abandon(record)
@@ -80,7 +80,7 @@ class ScriptRunner:
                 if not (lost_read or run.state == Phase.NOT_STARTED):
                     return self._placed(run, intent["place"])
             if intent["repeatable"] and not record.end:
-                self._ledger.ended(record, Phase.CANCELLED)
+                self._attempts.ended(record, Phase.CANCELLED)
         return None
 
     def _go_on(self) -> Run:
@@ -172,8 +172,8 @@ class ScriptRunner:
         if not intent["repeatable"] and (transaction := self._engine.transaction_of(session, request)):
             intent["transaction"] = transaction
         run = self._loop.run(entry, intent, self._began)
-        record = self._ledger.latest(entry)
-        sent_by = record and self._ledger.attempt(record).parameters["session"]
+        record = self._attempts.latest(entry)
+        sent_by = record and self._attempts.attempt(record).parameters["session"]
         if run.succeeded and not intent["repeatable"] and sent_by != session.id:
             raise OutcomeUnknown(
                 f"{intent['place']}: another run is carrying out this script, so this one stops."
@@ -189,7 +189,7 @@ class ScriptRunner:
             logger().info("%s: %s", statement.place, statement.verb)
         intent = {"digest": step.digest, "repeatable": step.lifetime != Lifetime.DATABASE}
         run = self._placed(self._send(session, request, entry, intent), statement.place)
-        if not (last and run.succeeded and (record := self._ledger.latest(entry))):
+        if not (last and run.succeeded and (record := self._attempts.latest(entry))):
             return run
         try:
             if (
@@ -277,7 +277,7 @@ class ScriptRunner:
         """The writes that have finished must still be the script's first ones. All else may be edited."""
         finished, number = self._all_finished_writes(), 0
         while number < len(finished):
-            intent = self._ledger.attempt(finished[number]).parameters
+            intent = self._attempts.attempt(finished[number]).parameters
             first, number = number, number + intent.get("writes", 1)
             digests = [step.digest for step in self._writes[first:number]]
             if intent["digest"] not in ([digest(digests)] if "writes" in intent else digests):
@@ -292,7 +292,7 @@ class ScriptRunner:
 
     def _all_finished_writes(self) -> list[AttemptRecord]:
         found = self._finished_writes
-        while (record := self._ledger.latest(f"{self._entry}-w{len(found) + 1}")) and record.succeeded:
+        while (record := self._attempts.latest(f"{self._entry}-w{len(found) + 1}")) and record.succeeded:
             found += [record] * (record.intent or {})["parameters"].get("writes", 1)
         return found
 
@@ -302,7 +302,7 @@ class ScriptRunner:
             return finished[number - 1] if number <= len(finished) else None
         found = None
         for name in self._names(step):
-            if not ((record := self._ledger.latest(name)) and record.succeeded):
+            if not ((record := self._attempts.latest(name)) and record.succeeded):
                 break
             found = record
         return found
@@ -312,7 +312,7 @@ class ScriptRunner:
             return next(
                 name
                 for name in self._names(step)
-                if not ((last := self._ledger.latest(name)) and last.succeeded)
+                if not ((last := self._attempts.latest(name)) and last.succeeded)
             )
         return next(self._names(step), f"{self._entry}-s{uuid.uuid4().hex[:16]}")
 

@@ -12,7 +12,7 @@ from slotwise.common.masking import masked
 from slotwise.common.stop import Stop
 from slotwise.service import Attempt, Parameters, Phase
 from slotwise.state.ledger import outputs
-from slotwise.state.ledger.log import Log, chain, merged
+from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, Record, fact_record, item_of
 from slotwise.state.ledger.store import LedgerUnavailable
 from slotwise.state.ledger.writer import NotOwner, Writer
@@ -21,7 +21,7 @@ MOST_ERROR_CHARACTERS = 20_000
 NOT_STORED = object()
 
 
-class Ledger:
+class Attempts:
     """An entry is one occurrence of one item, or one part of that.
 
     `hands_over` says, given the cause of `stop`, whether the remote runs are to be left for another process.
@@ -38,7 +38,7 @@ class Ledger:
     ) -> None:
         self._can_wait = can_wait
         self._writer, self._fan_out, self._stop, self._hands_over = writer, fan_out, stop, hands_over
-        self._items = writer.log.contents.scopes[fan_out.scope]
+        self._items = writer.ledger.contents.scopes[fan_out.namespace]
         self._lock = threading.Lock()
         self._attempt_of_run = {
             run_id: each
@@ -73,7 +73,9 @@ class Ledger:
         last = self.latest(entry)
         intent = {"at": _now(), "nonce": uuid.uuid4().hex, "parameters": parameters}
         number = last.number + 1 if last else 1
-        self._writer.append([fact_record(self._fan_out.scope, entry, number, "intent", intent)], self._stop)
+        self._writer.append(
+            [fact_record(self._fan_out.namespace, entry, number, "intent", intent)], self._stop
+        )
         stored = self._items[item_of(entry)].numbered(entry, number)
         assert stored
         return stored, (stored.intent or {})["nonce"] == intent["nonce"]
@@ -113,13 +115,13 @@ class Ledger:
             "error": masked(error)[:MOST_ERROR_CHARACTERS],
         }
         if output:
-            end["output"] = outputs.store(self._writer.log.flow_run_id, output, self._stop)
+            end["output"] = outputs.store(self._writer.ledger.flow_run_id, output, self._stop)
         with suppress(NotOwner):
             self._note(record, "end", end)
 
     def stored_output(self, record: AttemptRecord) -> Any:
         stored = (record.end or {}).get("output")
-        return outputs.load(self._writer.log.flow_run_id, stored, self._stop) if stored else NOT_STORED
+        return outputs.load(self._writer.ledger.flow_run_id, stored, self._stop) if stored else NOT_STORED
 
     def flush(self) -> None:
         with suppress(NotOwner, LedgerUnavailable):
@@ -129,18 +131,18 @@ class Ledger:
         """Record an outcome that the item's last attempt does not tell. The slot does not wait for it."""
         if not self.is_left_to_another_process():
             self._writer.submit(
-                [{"type": "outcome", "scope": self._fan_out.scope, "item": item, "value": outcome}]
+                [{"type": "outcome", "scope": self._fan_out.namespace, "item": item, "value": outcome}]
             )
 
     def at_the_new_owner(self, record: AttemptRecord) -> tuple[AttemptRecord | None, set[str | None]]:
         """The attempt as the process that took over has recorded it, and the ids of all runs that it knows."""
-        items = merged(chain(Log(self._writer.log.flow_run_id))).scopes[self._fan_out.scope]
+        items = merged(chain(Ledger(self._writer.ledger.flow_run_id))).scopes[self._fan_out.namespace]
         known = {each.run_id for item in items.values() for each in item.all_attempts()}
         return items[item_of(record.entry)].numbered(record.entry, record.number), known
 
     def _note(self, record: AttemptRecord, fact: str, value: Record) -> None:
         setattr(record, fact, value)
-        records = [fact_record(self._fan_out.scope, record.entry, record.number, fact, value)]
+        records = [fact_record(self._fan_out.namespace, record.entry, record.number, fact, value)]
         # A start that was answered this soon after a confirmation is one that any new owner waits for and finds.
         if self._can_wait and (fact == "end" or (fact == "run" and self._writer.is_confirmed)):
             self._writer.submit(records, can_wait=True)

@@ -17,7 +17,7 @@ from slotwise.state.ledger.store import InputStore
 PREFIX = "slotwise2-"
 
 
-class Log:
+class Ledger:
     def __init__(self, flow_run_id: UUID, give_up: Stop | None = None) -> None:
         self.flow_run_id, self.contents = flow_run_id, Contents()
         self._store = InputStore(flow_run_id, give_up)
@@ -65,24 +65,24 @@ class Log:
         self._length += 1
 
 
-def chain(first: Log, stop_at: UUID | None = None) -> list[Log]:
-    """A log and those of the flow runs that took its work over in turn, without `stop_at` and deleted runs."""
-    logs = [first]
-    while (later := logs[-1].moved_to) and later != stop_at:
-        if seen := next((log for log in logs if log.flow_run_id == later), None):
+def chain(first: Ledger, stop_at: UUID | None = None) -> list[Ledger]:
+    """A ledger and those of the flow runs that took its work over in turn, without `stop_at` and deleted runs."""
+    ledgers = [first]
+    while (later := ledgers[-1].moved_to) and later != stop_at:
+        if seen := next((ledger for ledger in ledgers if ledger.flow_run_id == later), None):
             # That run is taking its work back at this moment, so it is the newest owner.
-            return [*logs, seen]
-        if not (log := Log(later)).exists:
+            return [*ledgers, seen]
+        if not (ledger := Ledger(later)).exists:
             break
-        logs.append(log)
-    return logs
+        ledgers.append(ledger)
+    return ledgers
 
 
-def merged(logs: Sequence[Log]) -> Contents:
-    """What a chain of logs knows. Its last log lacks the earlier records while it is still copying them."""
-    if logs[1:]:
+def merged(ledgers: Sequence[Ledger]) -> Contents:
+    """What a chain of ledgers knows. Its last ledger lacks the earlier records while it is still copying them."""
+    if ledgers[1:]:
         contents = Contents()
-        for record in (record for log in logs for record in log.contents.export()):
+        for record in (record for ledger in ledgers for record in ledger.contents.export()):
             contents.apply(record)
         return contents
-    return logs[0].contents
+    return ledgers[0].contents

@@ -128,8 +128,8 @@ class FanOut:
     work_on: str | None = None
 
     @property
-    def scope(self) -> str:
-        """The attempts of all fan-outs with the same scope are kept together, by the items' names."""
+    def namespace(self) -> str:
+        """The attempts of all fan-outs with the same namespace are kept together, by the items' names."""
         return f"{self.home}/{self.target}"
 
 
@@ -266,14 +266,14 @@ class Contents:
         for name, chunks in self._item_lists.items():
             for start, text in chunks.items():
                 yield {"type": "items", "list": name, "start": start, "value": json.loads(text)}
-        for scope, by_name in self.scopes.items():
+        for namespace, by_name in self.scopes.items():
             for name, item in by_name.items():
                 for attempt in item.all_attempts():
                     for fact in FACTS:
                         if value := getattr(attempt, fact):
-                            yield fact_record(scope, attempt.entry, attempt.number, fact, value)
+                            yield fact_record(namespace, attempt.entry, attempt.number, fact, value)
                 if item.outcome:
-                    yield {"type": "outcome", "scope": scope, "item": name, "value": item.outcome}
+                    yield {"type": "outcome", "scope": namespace, "item": name, "value": item.outcome}
         yield from map(fan_out_record, self.fan_outs.values())
 
     def has_list(self, name: str) -> bool:
@@ -281,7 +281,7 @@ class Contents:
 
     def items_of(self, fan_out: FanOut) -> list[ListedItem]:
         if fan_out.items is None:
-            return [ListedItem(name, name, "") for name in list(self.scopes[fan_out.scope])]
+            return [ListedItem(name, name, "") for name in list(self.scopes[fan_out.namespace])]
         chunks = self._item_lists[fan_out.items]
         return [ListedItem(*item) for start in sorted(chunks) for item in json.loads(chunks[start])]
 
@@ -313,15 +313,15 @@ class Contents:
         """Each unfinished attempt of these fan-outs' items, once, with the first fan-out that lists it."""
         found: dict[tuple[str, str], tuple[FanOut, AttemptRecord]] = {}
         for fan_out in fan_outs:
-            scope = self.scopes[fan_out.scope]
-            for item in self.items_of(fan_out) if scope else []:
-                for attempt in scope[item.name].unfinished() if item.name in scope else ():
-                    found.setdefault((fan_out.scope, attempt.entry), (fan_out, attempt))
+            namespace = self.scopes[fan_out.namespace]
+            for item in self.items_of(fan_out) if namespace else []:
+                for attempt in namespace[item.name].unfinished() if item.name in namespace else ():
+                    found.setdefault((fan_out.namespace, attempt.entry), (fan_out, attempt))
         return list(found.values())
 
 
-def fact_record(scope: str, entry: str, number: int, fact: str, value: Record) -> Record:
-    return {"type": fact, "scope": scope, "entry": entry, "number": number, "value": value}
+def fact_record(namespace: str, entry: str, number: int, fact: str, value: Record) -> Record:
+    return {"type": fact, "scope": namespace, "entry": entry, "number": number, "value": value}
 
 
 def fan_out_record(fan_out: FanOut) -> Record:

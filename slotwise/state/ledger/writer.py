@@ -1,4 +1,4 @@
-"""Appending to a log from many threads. Whatever gathers during one write goes out as the next group."""
+"""Appending to a ledger from many threads. Whatever gathers during one write goes out as the next group."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ from uuid import UUID
 from slotwise.common.stop import Stop
 from slotwise.server.requests import OUTAGE_SECONDS
 from slotwise.service import OutcomeUnknown
-from slotwise.state.ledger.log import Log
+from slotwise.state.ledger.log import Ledger
 from slotwise.state.ledger.records import Record, as_json
 from slotwise.state.ledger.store import LedgerUnavailable, unavailable
 
@@ -32,7 +32,7 @@ class Writer:
 
     def __init__(self, flow_run_id: UUID) -> None:
         self._closing = Stop()
-        self.log = Log(flow_run_id, self._closing)
+        self.ledger = Ledger(flow_run_id, self._closing)
         self.token: str | None = None
         # Called on the writer's thread after it has read or written, when another process may have had its say.
         self.on_change: Callable[[], None] = lambda: None
@@ -43,7 +43,7 @@ class Writer:
     @property
     def successor(self) -> Record | None:
         """The record by which another process has taken the run over."""
-        owner = self.log.contents.owner
+        owner = self.ledger.contents.owner
         return owner if self.token and owner and owner.get("token") != self.token else None
 
     def check(self) -> None:
@@ -115,7 +115,7 @@ class Writer:
             elif self.token and not (was_woken or self.successor):
                 # A RuntimeError means that the flow run has ended meanwhile and closed its client.
                 with suppress(LedgerUnavailable, RuntimeError):
-                    self.log.refresh()
+                    self.ledger.refresh()
             self.on_change()
 
     def _write_group(self) -> None:
@@ -132,7 +132,7 @@ class Writer:
             while not stored:
                 self.check()
                 began = time.time()
-                stored = self.log.try_append([text for text, _ in group])
+                stored = self.ledger.try_append([text for text, _ in group])
             self._confirmed_at = began
         except Exception as error:
             for future in futures:
