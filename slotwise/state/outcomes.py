@@ -60,7 +60,7 @@ class Tick:
 
     @property
     def key(self) -> tuple[datetime, str]:
-        return self.time, digest(self.overrides, None if self.is_dated else self.run)
+        return self.time, digest(self.overrides, None if self.is_dated else self.run or "")
 
     @property
     def seconds(self) -> float | None:

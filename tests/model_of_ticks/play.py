@@ -1,5 +1,6 @@
 """One scenario. The decisions are slotwise's own, and only Prefect's engine, the workers and the ledger are made up."""
 
+import math
 import random
 import uuid
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ class Scenario:
         self.server.deployments.append(self.deployment)
         # By run: whether its ledger says that the task has passed, when and by whom it was opened, and its process.
         self.ledgers, self.openings, self.processes = {}, {}, {}
-        self.has_killed = self.is_catching_up = False
+        self.has_killed, self.catch_up_began = False, math.inf
         self.deployed_backfills, self.wanted = {}, set()
 
     def play(self):
@@ -104,7 +105,7 @@ class Scenario:
             self.date,
             self.backfill_on_workers,
         ]
-        faults = draw.choices([self.kill, self.outage, self.delete_runs], k=draw.choice([0, 2, 4]))
+        faults = draw.choices([self.kill, self.outage, self.delete_runs], [2, 1, 1], k=draw.choice([0, 2, 4]))
         try:
             for starter in draw.sample(starters, draw.randint(2, len(starters))):
                 world.spawn(starter, after=draw.choice([0, draw.uniform(0, 40)]))
@@ -129,9 +130,10 @@ class Scenario:
         assert self.has_killed or not [name for name in self.server.variables if "-lock-" in name]
 
     def schedule(self):
-        """Prefect's scheduler makes its runs without asking anyone."""
+        """A deploy starts the catch-up, and Prefect's scheduler makes its runs without asking anyone."""
         if self.settings.catchup:
-            self.is_catching_up = True
+            admission.catch_up(ModelTicks(self, "prod"), self.settings)
+            self.catch_up_began = self.world.now
             self.wanted |= {Key("prod", "real", day) for day in range(DAYS)}
         for time in self.times[self.draw.randrange(DAYS) :]:
             fields = {"deployment_id": self.deployment.id, "labels": self.deployment.labels}
@@ -195,7 +197,8 @@ class Scenario:
         """A deployed run is then recovered, or marked as crashed. Any other stays Running."""
         if not self.processes:
             return
-        self.has_killed, process = True, self.draw.choice(list(self.processes.values()))
+        waiting = [each for run_id, each in self.processes.items() if run_id not in self.ledgers]
+        self.has_killed, process = True, self.draw.choice([*self.processes.values(), *waiting * 4])
         self.server.kill(process)
         for run_id in [run_id for run_id, each in self.processes.items() if each is process]:
             del self.processes[run_id]
@@ -242,7 +245,7 @@ class Scenario:
         try:
             state = is_deployed and not has_ledger and admission.admit(ticks, self.settings, run)
             state = state or self.take_turn(ticks, run, is_deployed, has_ledger)
-            if self.settings.catchup and is_deployed and self.is_catching_up:
+            if self.settings.catchup and is_deployed:
                 admission.catch_up(ticks, self.settings, run_id)
             self.server.set_state(run_id, state)
         except Abort:
@@ -262,6 +265,7 @@ class Scenario:
         except SlotwiseError:
             self.rules.ticks[self.key(run)].has_had_trouble = True
         else:
+            self.rules.taken(self.key(run), run.id)
             self.ledgers[run.id] = self.ledgers.get(earlier or run.id, False)
             turn.begin()
             if self.ledgers[run.id] or self.work(ticks, run, tick):
@@ -270,6 +274,7 @@ class Scenario:
         turn.end("Succeeded" if state.is_completed() else "Failed", tasks)
         if state.is_completed():
             self.rules.ticks[self.key(run)].last_passed = self.world.now
+            self.rules.ticks[self.key(run)].succeeded_in.add(run.id)
         return state
 
     def work(self, ticks, run, tick):
@@ -283,7 +288,7 @@ class Scenario:
         follows_since = None
         if command and key.day > command.first:
             follows_since = 0 if self.has_killed else command.rerun_since or 0
-        elif not command and self.is_catching_up:
+        elif key[:2] == ("prod", "real") and self.catch_up_began < opened:
             follows_since = 0
         self.rules.begin(key, opened, follows_since)
         vars(process).setdefault("working", {})[run.id] = True

@@ -1,7 +1,7 @@
 """What the manual promises of ticks, checked against the work that is really done. It shares no code with slotwise."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -23,6 +23,7 @@ class History:
     last_passed: float = -1
     times_begun: int = 0
     times_done: int = 0
+    succeeded_in: set = field(default_factory=set)
     reruns: int = 0
     has_had_trouble: bool = False
 
@@ -36,6 +37,12 @@ class Rules:
         """A run has been made or reopened for the tick."""
         tick = self.ticks[key]
         tick.first_asked, tick.last_asked = now if tick.first_asked is None else tick.first_asked, now
+
+    def taken(self, key, run):
+        """A run has got its turn. Even one that would keep all the work must not follow a success."""
+        assert len(self.ticks[key].succeeded_in - {run}) <= self.ticks[key].reruns, (
+            f"{key} gets a second run."
+        )
 
     def begin(self, key, opened, follows_since):
         """`follows_since` is set where the tick before is of the same backfill or catch-up, and must pass first."""
