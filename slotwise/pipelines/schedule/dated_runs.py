@@ -100,7 +100,7 @@ def create_run(
     moment = time or datetime.now(UTC)
     notify = flow.parameters.properties.get("notify", {}).get("default")
     body = FlowRunCreate(
-        flow_id=client.create_flow_from_name(flow.name),
+        flow_id=patiently(lambda: client.create_flow_from_name(flow.name), current_stop()),
         name=run_name(flow.name, parameters, defaults_of(flow), timetable, moment, bool(time)),
         # A hook reads `notify` from the run's parameters, which a signature's defaults do not reach.
         parameters=plain({**defaults_of(flow), **parameters, **({"notify": notify} if notify else {})}),
@@ -109,5 +109,6 @@ def create_run(
         idempotency_key=uuid.uuid4().hex,
         empirical_policy=FlowRunPolicy(retries=flow.retries, retry_delay=int(flow.retry_delay_seconds or 0)),
     )
-    reply = client.request("POST", "/flow_runs/", json=body.model_dump(mode="json", exclude_unset=True))
+    fields = body.model_dump(mode="json", exclude_unset=True)
+    reply = patiently(lambda: client.request("POST", "/flow_runs/", json=fields), current_stop())
     return FlowRun.model_validate(reply.json())
