@@ -19,7 +19,10 @@ def test_the_server_records_a_task_run_from_its_two_events(server, unique):
         def recorded(state):
             emit_event(**task_run_event(own, flow_run, "copy", "copy orders", inputs, began, state))
             only = TaskRunFilter(id={"any_": [own]}, state={"type": {"any_": [state.type]}})
-            return wait_until(lambda: client.read_task_runs(task_run_filter=only))[0]
+            # A reply that the server makes while it records the event can lack the state.
+            return wait_until(
+                lambda: [each for each in client.read_task_runs(task_run_filter=only) if each.state]
+            )[0]
 
         running = recorded(Running(timestamp=began))
         ended = recorded(Failed(timestamp=began + timedelta(seconds=3), message="boom"))

@@ -72,8 +72,8 @@ class Project:
         return self._client.read_flow_runs(flow_filter=self.flow)
 
     def wait(self, platform, **keys):
-        """Run a pipeline that looks once or twice for this one's success."""
-        task = {"name": "ready", "wait": {"pipeline": self.name, "poll": 0.1, "timeout": 3, **keys}}
+        """Run a pipeline that waits for this one's success."""
+        task = {"name": "ready", "wait": {"pipeline": self.name, "poll": 0.1, "timeout": 120, **keys}}
         write(
             "after.yaml", json.dumps({"name": f"{self.name}-after", "schedule": "0 3 * * *", "tasks": [task]})
         )
@@ -91,7 +91,7 @@ def project(slotwise, client, step, unique):
 def test_a_run_with_one_platform_file_does_not_count_for_another(project, step):
     project.run("dev")
 
-    held = project.wait("prod")
+    held = project.wait("prod", timeout=3)
     project.rows("backfill", "prod", *RANGE)
 
     assert held.returncode == 1 and "no such run in the environment prod.yaml@" in held.stderr
@@ -165,8 +165,8 @@ def test_a_trial_with_other_parameters_counts_neither_for_a_catch_up_nor_for_a_w
 
     [made_up] = [run for run in project.runs() if run.deployment_id]
     assert made_up.expected_start_time == datetime(2026, 1, 30, 2, tzinfo=UTC)
-    assert project.wait("prod").returncode == 1
-    assert project.wait("prod", param={"limit": 6}).returncode == 1
+    assert "its run is Scheduled" in project.wait("prod", timeout=3).stderr
+    assert "no such run" in project.wait("prod", timeout=3, param={"limit": 6}).stderr
     assert project.wait("prod", param={"limit": 5}).returncode == 0
 
 

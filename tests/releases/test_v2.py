@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 
 from slotwise import blocks
 from slotwise.flows.stock_etl import stock_etl
@@ -27,7 +27,7 @@ from tests.releases.every_release import (
     starts,
     succeeds,
 )
-from tests.releases.restore import Release, renamed, write_files
+from tests.releases.restore import Release, write_files
 from tests.support.databricks import Workspace
 from tests.support.fabric import Fabric
 from tests.support.git import commit, git
@@ -370,13 +370,14 @@ def test_a_deploy_catches_up_from_the_stored_time(slotwise, restore, project):
 
 @pytest.fixture
 def yearly(restore, project, unique):
-    """Restores a deployment whose catch-up had these runs. Its repository's name keeps the tests' ticks apart."""
+    """Restores a deployment whose catch-up had these runs. Outcomes outlive it, so it has a name of its own."""
 
     def with_runs(states):
         record = RELEASE.stored("catch-up")["deployment"]
-        deployment = restore.deployment(renamed(record, {"team/pipelines": f"team/{unique}"}))
+        deployment = restore.deployment(record | {"name": unique})
+        Path("yearly.yaml").write_text(Path("yearly.yaml").read_text().replace("v2-yearly", unique))
         git(project, "init")
-        git(project, "remote", "add", "origin", f"https://git.example.com/team/{unique}")
+        git(project, "remote", "add", "origin", "https://git.example.com/team/pipelines")
         return restore.ticks(
             deployment, {datetime(year, 1, 1, 1, tzinfo=UTC): s for year, s in states.items()}
         )
@@ -384,10 +385,10 @@ def yearly(restore, project, unique):
     return with_runs
 
 
-@pytest.mark.parametrize("key", ["", "environment: NAME"])
+@pytest.mark.parametrize("key", ["", "environment: prod"])
 def test_ticks_are_known_after_the_upgrade_also_once_their_runs_are_deleted(slotwise, yearly, unique, key):
     ids = yearly({year: "FAILED" if year == 2023 else "COMPLETED" for year in range(2019, 2025)})
-    Path("platform.yaml").write_text(Path("platform.yaml").read_text() + key.replace("NAME", unique))
+    Path("platform.yaml").write_text(Path("platform.yaml").read_text() + key)
     Path("dev.yaml").write_text("environment: dev")
     backfill = [
         "pipeline",
@@ -406,9 +407,9 @@ def test_ticks_are_known_after_the_upgrade_also_once_their_runs_are_deleted(slot
 
     deployed = succeeds(slotwise("pipeline", "deploy", "yearly.yaml", "--format", "json"))
 
-    assert json.loads(deployed.stdout) == [{"deployment": "v2-yearly/v2-yearly", "state": "updated"}]
+    assert json.loads(deployed.stdout) == [{"deployment": f"{unique}/{unique}", "state": "updated"}]
     with get_client(sync_client=True) as client:
-        runs = client.read_flow_runs(flow_filter=FlowFilter(name={"any_": ["v2-yearly"]}))
+        runs = client.read_flow_runs(flow_filter=FlowFilter(name={"any_": [unique]}))
         assert {str(run.id) for run in runs} == set(ids)
         assert actions() == ["keep"] * 4 + ["continue", "keep"]
         for run_id in ids:
