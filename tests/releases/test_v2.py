@@ -415,8 +415,7 @@ def test_ticks_are_known_after_the_upgrade_also_once_their_runs_are_deleted(slot
         for run_id in ids:
             client.delete_flow_run(run_id)
     assert actions("--platform", "dev.yaml") == ["run"] * 6
-    succeeds(slotwise(*backfill))
-    assert calls() == {"2023-01-01": 1}
+    assert actions() == ["keep"] * 4 + ["continue", "keep"]
 
 
 def test_a_platform_file_with_another_work_pool_does_not_take_a_stored_deployment(slotwise, yearly, unique):
