@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 MASK = "***"
 SHORTEST = 3
+HIGHEST_PORT = 65_535
 # A secret shorter than this is masked only where it stands alone, and not inside a word or a number.
 SHORTEST_INSIDE_A_WORD = 8
 
@@ -48,8 +48,8 @@ def hide_secret_fields(value: object, is_secret: bool = False) -> None:
         hide_secret_fields(value.get_secret_value(), True)
     elif isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
-            # A number among a secret's settings, such as a port, is not what is secret about it.
-            hide_secret_fields(each, is_secret and not isinstance(each, int))
+            # A small number among a secret's settings, such as a port, is not what is secret about it.
+            hide_secret_fields(each, is_secret and not (isinstance(each, int) and each <= HIGHEST_PORT))
     elif hasattr(type(value), "model_fields"):
         hide_secret_fields(vars(value), is_secret)
     elif is_secret and isinstance(value, str | bytes | int) and not isinstance(value, bool):
@@ -74,13 +74,19 @@ def _spellings(secret: str) -> Iterator[str]:
     for line in map(str.strip, secret.splitlines()):
         if len(line) >= SHORTEST:
             yield from (line, json.dumps(line)[1:-1], repr(line)[1:-1])
-            data = line.encode(errors="replace")
-            yield from (quote(data), quote(data, safe=""), quote_plus(data))
 
 
 def _pattern_of(text: str) -> str:
-    escaped = re.escape(text)
+    escaped = "".join(map(_in_a_url, text))
     return escaped if len(text) >= SHORTEST_INSIDE_A_WORD else rf"(?<![^\W_]){escaped}(?![^\W_])"
+
+
+def _in_a_url(character: str) -> str:
+    """Libraries differ in which characters they quote, so each may stand quoted or not."""
+    if character.isascii() and character.isalnum():
+        return character
+    quoted = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
+    return f"(?:(?i:{quoted})|{'[ +]' if character == ' ' else re.escape(character)})"
 
 
 def _mask_logs() -> None:

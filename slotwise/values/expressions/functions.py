@@ -112,7 +112,8 @@ def _bool(value: Any) -> bool:
 
 
 def _default(value: Any, default_value: Any = "", boolean: Any = False) -> Any:
-    is_lacking = isinstance(value, Absent) or is_null(value)
+    # Empty text is how a blank cell arrives.
+    is_lacking = isinstance(value, Absent) or is_null(value) or value == ""
     return default_value if (truth(boolean) and not spelt_truth(value)) or is_lacking else value
 
 

@@ -64,6 +64,9 @@ def equal(left: Any, right: Any) -> bool:
         return len(same) == len(left) == len(right) and all(same)
     if isinstance(left, list | tuple):
         return all(list(map(equal, left, right))) and len(left) == len(right)
+    if isinstance(left, str) and left.lower() in ("true", "false"):
+        # A spreadsheet writes TRUE.
+        return left.lower() == str(right).lower()
     return bool(left == right)
 
 
