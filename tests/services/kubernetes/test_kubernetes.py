@@ -15,6 +15,7 @@ from slotwise.services.kubernetes.adapter import KubernetesAdapter, reopen
 from slotwise.services.kubernetes.manifest import Pod
 from slotwise.services.kubernetes.pods import Obstacle
 from slotwise.testing import HELD, Promises, active, item, meanwhile
+from slotwise.values.references import Scope
 from tests.support.environment import ROOT
 from tests.support.git import commit, git_host
 from tests.support.key_vault import Vault
@@ -262,7 +263,9 @@ def test_a_job_that_someone_deletes_is_cancelled_and_not_retried(remote, drive):
 
 
 def test_a_cancel_spares_a_pod_that_has_succeeded_before_its_job_says_so(remote):
-    service = KubernetesAdapter(Program(), Pod("example.com/timer", remote.name), {}, None, 300)
+    service = KubernetesAdapter(
+        Program(), Pod("example.com/timer", remote.name), Scope({"parameters": {}}), None, 300
+    )
     run = service.start(Attempt("sw-done", service.prepare(item("done", HELD)), datetime.now(UTC)))
     wait_until(lambda: active(remote))[0].finish()
     wait_until(lambda: remote.pods()[0]["status"]["phase"] == "Succeeded")
@@ -274,7 +277,9 @@ def test_a_cancel_spares_a_pod_that_has_succeeded_before_its_job_says_so(remote)
 
 
 def test_a_cancel_removes_the_pods_and_another_cluster_cannot_claim_to_have_cancelled(remote):
-    service = KubernetesAdapter(Program(), Pod("example.com/timer", remote.name), {}, None, 300)
+    service = KubernetesAdapter(
+        Program(), Pod("example.com/timer", remote.name), Scope({"parameters": {}}), None, 300
+    )
     run = service.start(Attempt("sw-held", service.prepare(item("held", HELD)), datetime.now(UTC)))
     wait_until(lambda: active(remote))
 
