@@ -55,7 +55,7 @@ def test_the_example_keeps_the_promises(source, env):
     result = run("pytest", "-q", "test_promises.py", env=env, cwd=source)
 
     assert result.returncode == 0, result.stdout
-    assert "11 passed, 2 skipped" in result.stdout
+    assert "14 passed, 2 skipped" in result.stdout
 
 
 def test_one_registration_gives_a_command_and_a_kind_of_task(command, unique):

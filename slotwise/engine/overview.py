@@ -133,11 +133,14 @@ class Overview:
                 most=8,
             )
         opened = {fan_out.task for _, fan_out, _ in items}
+        begun = {
+            name.rpartition("/")[0] for name, task in self.contents.tasks.items() if task["state"] != WAITING
+        }
         tasks = [
             row
             for name in self.contents.tasks
             if self.contents.is_of_the_last_round(name.rpartition("/")[0])
-            for row in self._task_rows(name, opened)
+            for row in self._task_rows(name, opened, begun)
         ]
         steps = {self.title(name): name for name, task in self.contents.tasks.items() if task.get("is_step")}
         of_runs = {row.task: row for row in rows if row.task in steps and row.item == "run"}
@@ -151,11 +154,15 @@ class Overview:
             key=lambda row: (order.get(row.task.partition("/")[0], len(order)), order[row.task]),
         )
 
-    def _task_rows(self, name: str, opened: set[str | None]) -> Iterator[StatusRow]:
+    def _task_rows(self, name: str, opened: set[str | None], begun: set[str]) -> Iterator[StatusRow]:
         """The task's own row, and those of its items if no service has been asked to run them."""
         number, title = self.contents.round_of(name), self.title(name)
         path = f"{name}#{number}" if number else name
-        units = [_as_item(unit) for unit in self.contents.units.get(path, {}).values() if unit.label != "run"]
+        units = [
+            _as_item(unit, f"{path}/{key}" in begun)
+            for key, unit in self.contents.units.get(path, {}).items()
+            if unit.label != "run"
+        ]
         is_whole = path in opened or self.contents.tasks[name].get("is_step")
         items = [] if is_whole else units or self.contents.task_items.get(name, {}).values()
         for record in [self.contents.tasks[name], *items]:
@@ -252,8 +259,10 @@ def _read(flow_run_id: UUID) -> FlowRun:
         return client.read_flow_run(flow_run_id)
 
 
-def _as_item(unit: UnitRecord) -> Record:
-    return {"label": unit.label, "state": unit.state, "duration": unit.seconds, "error": unit.error}
+def _as_item(unit: UnitRecord, has_begun: bool) -> Record:
+    """The record of an item with steps or a pipeline of its own says that it waits until it has ended."""
+    state = RUNNING if has_begun and unit.state == WAITING else unit.state
+    return {"label": unit.label, "state": state, "duration": unit.seconds, "error": unit.error}
 
 
 def _label(records: ItemRecords) -> str:

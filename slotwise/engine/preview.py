@@ -169,6 +169,9 @@ class _Watcher(a.Observer):
             yield None, RUN, f"it will fail: {task.end.error}"
         elif task.end.state == FAILED:
             yield None, KEEP, "its failure is allowed" if task.end.passed else "it was not asked for"
+        elif task.units and not task.is_listed:
+            yield None, KEEP, "it was not asked for"
+            return
         elif task.is_undecided and not task.units and task.spec.kind:
             sources = " and ".join(sorted(task.spec.item_sources))
             if task.reason or not sources:

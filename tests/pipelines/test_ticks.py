@@ -178,6 +178,17 @@ def test_a_rerun_of_several_ticks_at_once_keeps_the_order_of_depends_on_past(nig
     assert nightly.events == one_at_a_time(1, 2, 3, 4) * 2
 
 
+def test_depends_on_past_lets_no_date_that_is_asked_for_follow_a_gap(nightly):
+    nightly.define(depends_on_past=True)
+    nightly.run(nightly.date(1))
+
+    refused = nightly.run(nightly.date(3))
+    nightly.run(nightly.backfill(1, 3))
+
+    assert refused.returncode == 1 and "backfill FILE --from 2026-01-02" in refused.stderr
+    assert [Path(f"balance-{day}").read_text() for day in (1, 2, 3)] == ["1", "2", "3"]
+
+
 def test_outcomes_outlive_their_flow_runs(nightly):
     nightly.define(depends_on_past=True)
     fail = write("fail-2", "")

@@ -114,6 +114,7 @@ class OtherPipeline(Kind):
             folder=graph.folder,
             settings=graph.settings,
             defaults=defaults,
+            may_follow_a_gap=True,
             item=None,
             item_scope=None,
             seconds={},

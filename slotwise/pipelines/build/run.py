@@ -57,7 +57,10 @@ def run(
             return _run_tick(asker, time)
         else:
             if not run_anyway:
-                _refuse_if_running(run for run in islice(earlier, MOST_RUNS_COMPARED) if not is_dated(run))
+                undated = [run for run in islice(earlier, MOST_RUNS_COMPARED) if not is_dated(run)]
+                _refuse_if_running(undated)
+                if undated:
+                    _say_if_unfinished(undated[0])
             labels |= {ANYWAY: "true"} if run_anyway else {}
             flow_run = create_run(client, flow, given, asker.schedule, labels, time)
         return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
@@ -136,3 +139,13 @@ def _refuse_if_running(runs: Iterable[FlowRun]) -> None:
     for each in runs:
         if each.state_type != StateType.COMPLETED and Overview(each).has_work_going():
             raise still_running(each)
+
+
+def _say_if_unfinished(last: FlowRun) -> None:
+    if last.state_type != StateType.COMPLETED:
+        logger().warning(
+            "The last run with these parameters, %r, did not succeed, and this one starts from the beginning. "
+            "To continue that one instead: slotwise resume %s",
+            last.name,
+            last.id,
+        )

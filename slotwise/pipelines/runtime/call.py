@@ -40,6 +40,8 @@ class PipelineCall(Call):
     # The run as the ticks know it.
     tick: Tick
     run_id: str
+    # Whether `depends_on_past` lets it follow ticks that never ran, as after a pause of the schedule.
+    may_follow_a_gap: bool = True
     # The item whose steps these are.
     item: Item | None = None
     # The pipelines that this one and its callers have read, which they read only once.
@@ -62,7 +64,10 @@ class PipelineCall(Call):
     def wait_for_past(self, task: Task) -> None:
         with get_client(sync_client=True) as client:
             ticks = Ticks(client, self.environment, self.plan.name, self.defaults)
-            PreviousRuns(ticks, self.tick, self.settings).wait_for(task.name)
+            past = PreviousRuns(ticks, self.tick, self.settings)
+            past.wait_for(task.name)
+            if not self.may_follow_a_gap:
+                past.refuse_a_gap()
 
     def explain(self, task: Task, error: str) -> str:
         """A service's errors speak of its command's flags, which in YAML are keys of the task."""

@@ -36,7 +36,13 @@ from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.pinning import pinned_entrypoint
 from slotwise.pipelines.runtime.plan_format import PlanData, plan_in, settings_in, upgraded
 from slotwise.pipelines.schedule import admission
-from slotwise.pipelines.schedule.dated_runs import defaults_of, overrides_of, run_name
+from slotwise.pipelines.schedule.dated_runs import (
+    ANYWAY,
+    defaults_of,
+    is_tick_of_the_schedule,
+    overrides_of,
+    run_name,
+)
 from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import Ticks
@@ -90,6 +96,7 @@ class TaskGraph:
             defaults=defaults,
             time=time.replace(microsecond=0).astimezone(self.settings.timetable.zone),
             tick=Tick(time, RUNNING, overrides_of(parameters, defaults), is_dated=is_dated(flow_run)),
+            may_follow_a_gap=is_tick_of_the_schedule(flow_run) or ANYWAY in flow_run.labels,
             run_id=(not flow_run.parent_task_run_id and contents.first_run) or str(flow_run.id),
         )
 

@@ -48,6 +48,22 @@ class PreviousRuns:
                 logger().info("Waiting for this task in the run before, %s.", name)
             sleep_unless_stopped(pause := min(1.5 * pause, LONGEST_PAUSE))
 
+    def refuse_a_gap(self) -> None:
+        """Raise where the tick just before has never run, though an earlier one has."""
+        own, timetable = self._own, self._settings.timetable
+        if not (own.is_dated and timetable.cron and (previous := self.previous())):
+            return
+        if previous.time < (missing := timetable.before(own.time)) and timetable.includes(missing):
+            first, last = (
+                f"{time.astimezone(timetable.zone):%Y-%m-%dT%H:%M}"
+                for time in (timetable.after(previous.time), missing)
+            )
+            raise SlotwiseError(
+                f"The tick before, {last}, has never run, and the task has depends_on_past.",
+                f"First fill the gap: slotwise pipeline backfill FILE --from {first} --to {last}\n"
+                "  To leave the gap, run this date with --run-anyway.",
+            )
+
     def _has_passed(self, previous: Tick, task: str) -> bool:
         """A task that the earlier run did not have yet holds nothing up."""
         tasks = {} if previous.state in (SUCCEEDED, SCHEDULED) else self._ticks.tasks_of(previous)
