@@ -155,7 +155,9 @@ def test_a_real_run_of_a_caller_hands_values_down_and_the_return_value_up(
     save("child", *CHILD, parameters=TEXT)
     save(
         unique,
-        loop(call("child", text="@item()", list="@range(0, 2)"), tell, name="Outer", items="@json('[null]')"),
+        loop(
+            call("child", text="@item()", list="@range(0, 2)"), tell, name="Outer", items="@createArray('a')"
+        ),
     )
     Path("platform.yaml").write_text("defaults: {poll: 0.1}")
     seen = []
@@ -176,5 +178,5 @@ def test_a_real_run_of_a_caller_hands_values_down_and_the_return_value_up(
         )
 
     assert result.returncode == 0, result.stderr
-    assert sorted(seen[:2]) == [[n, None, unique, "PipelineActivity"] for n in (0, 1)]
+    assert sorted(seen[:2]) == [[n, "a", unique, "PipelineActivity"] for n in (0, 1)]
     assert seen[-1] == 2

@@ -33,6 +33,10 @@ def drive(remote, kind, slotwise, tmp_path, unique, monkeypatch):
     return PipelineDriver(remote, slotwise, tmp_path, unique, kind)
 
 
+# A wait reads a reply to its end only where its output is needed.
+READS_THE_REPLY = {"expect": "${{ output is defined }}"}
+
+
 class OnAService:
     @pytest.fixture
     def remote(self, server, unique):
@@ -45,7 +49,7 @@ class OnAService:
 class TestAdf(OnAService, Promises):
     @pytest.fixture
     def kind(self, unique):
-        return {"adf": {"pipeline": "marked", "factory": unique, "poll": 0.1}}
+        return {"adf": {"pipeline": "marked", "factory": unique, "poll": 0.1}} | READS_THE_REPLY
 
 
 class TestPipeline(OnAService, Promises):
@@ -108,7 +112,9 @@ class TestWait(InTheProcess, Promises):
     def kind(self, remote):
         remote.is_polled = True
         # The error of a wait quotes the URL's path, and nothing of the reply.
-        return {"wait": {"url": f"{remote.url}/boom in ${{{{ item.name }}}}?{QUERY}", "poll": 0.1}}
+        return {
+            "wait": {"url": f"{remote.url}/boom in ${{{{ item.name }}}}?{QUERY}", "poll": 0.1}
+        } | READS_THE_REPLY
 
 
 class TestStocks(InTheProcess, Promises):
