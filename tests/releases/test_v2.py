@@ -445,15 +445,15 @@ def test_a_second_import_overwrites_only_what_nobody_has_edited(slotwise, projec
     if is_edited:
         yaml.write_text(edited := yaml.read_text() + "# This is an edit.\n")
 
-    assert import_again().count("has been edited") == int(is_edited)
-    assert any("4711" in path.read_text() for path in Path("imported/factory").iterdir())
     if is_edited:
-        assert yaml.read_text() == edited
-        import_again("--force")
+        refused = slotwise("import", "adf", "export", "--output", "imported")
+        assert refused.returncode == 1 and str(yaml) in refused.stderr and yaml.read_text() == edited
+    import_again(*["--force"] * is_edited)
+    assert any("4711" in path.read_text() for path in Path("imported/factory").iterdir())
     assert "invoices" in yaml.read_text()
 
     before = written()
-    assert "has been edited" not in import_again()
+    import_again()
     assert written() == before
 
 
