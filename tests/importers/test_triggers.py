@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from ruamel.yaml import YAML
-from slotwise.pipelines.runtime.timetable import Timetable
 
+from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.values.references import Scope
 from tests.importers.made_up import loop, save, save_daily, save_trigger, web
 from tests.support.trigger_ticks import schedule_ticks, windows

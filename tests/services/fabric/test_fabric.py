@@ -2,7 +2,6 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from slotwise.engine.caller import Caller, Outputs, called_by
 
 from slotwise import SlotwiseError
 from slotwise.service import Attempt, Busy, Phase, ReplyLost
