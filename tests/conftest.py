@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -19,6 +20,11 @@ settings.load_profile("seeded")
 # These files start first, so that none of them is left to run alone at the end.
 LONGEST = ["test_deployed.py", "test_soak.py", "test_sql_promises.py", "test_core.py", "test_cloud.py"]
 LONGEST += [
+    "test_promises.py",
+    "test_ticks.py",
+    "test_one_engine.py",
+    "test_model.py",
+    "test_v2.py",
     "test_kubernetes.py",
     "test_engines.py",
     "test_no_server.py",
@@ -27,11 +33,21 @@ LONGEST += [
     "test_plug_ins.py",
 ]
 
+# These slow tests repeat on another engine or kind what others cover, and so run only with --thorough.
+THOROUGH = re.compile(
+    r"test_sql_promises.py::Test(Cluster|Snowflake)::test_after_a_kill_(the_same_command|an_edit)"
+    r"|kinds/test_promises.py::TestAdf"
+    r"|test_backfills_beside_a_catch_up"
+)
 
 SERVER_FIXTURES = {"server", "deployed", "first_runs", "evaluate", "cluster", "postgres_url", "fakesnow"}
 # These two ask for a server's fixture only when a test runs.
 SERVER_FIXTURES |= {"sql", "cloud"}
 FILES_THAT_START_SERVERS = {"test_soak.py", "test_packaging.py", "test_tutorial.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slow tests that repeat others")
 
 
 def pytest_configure():
@@ -48,8 +64,10 @@ def pytest_configure():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if THOROUGH.search(item.nodeid) and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="It runs only with --thorough."))
         if SERVER_FIXTURES & {*item.fixturenames} or item.path.name in FILES_THAT_START_SERVERS:
             item.add_marker(pytest.mark.needs_a_server)
     items.sort(key=lambda item: LONGEST.index(item.path.name) if item.path.name in LONGEST else len(LONGEST))

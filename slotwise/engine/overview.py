@@ -11,6 +11,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun, StateType
 
 from slotwise.engine.cancel import at_once, reopen
+from slotwise.engine.in_process import InProcess
 from slotwise.engine.results import describe
 from slotwise.engine.retry import SERVICE_ERRORS, cause, retry_transient
 from slotwise.service import Adapter, NotFound, OutcomeUnknown, Phase, display_id
@@ -212,7 +213,8 @@ class Overview:
             unit = self.contents.units.get(fan_out.task or "", {}).get(identity)
             if unit and unit.state != RUNNING and identity not in begun:
                 row = replace(row, state=unit.state, duration=unit.seconds, error=unit.error)
-            yield row, version, records
+            # The id of a function's call, or of a wait, leads nowhere.
+            yield replace(row, id=None) if version.kind == InProcess.kind else row, version, records
 
     def _from_the_ledger(self, row: StatusRow, name: str, records: ItemRecords) -> StatusRow:
         if unfinished := records.unfinished():

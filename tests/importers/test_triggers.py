@@ -140,9 +140,9 @@ def test_a_triggers_expression_gives_what_microsofts_evaluator_gives(imported, e
 
     imported("in")
 
-    timetable, ticks = runs()
+    timetable, tick = runs()[0], windows(DAILY)[0][1]
     expected = evaluate(given.replace("TIME", "'2026-03-01T00:00:00Z'"), {}, {}, None, {})
-    assert sent(timetable, ticks[0], document()["tasks"][0]["adf"]["param"]["since"]) == expected
+    assert sent(timetable, tick, document()["tasks"][0]["adf"]["param"]["since"]) == expected
 
 
 @pytest.mark.parametrize("given", ["@utcNow()", "@formatDateTime(trigger().startTime, 'MMM')", "@concat("])
@@ -159,7 +159,7 @@ def test_a_tumbling_triggers_retries_are_of_the_whole_pipeline(imported):
 
     [task] = document("p-when")["tasks"]
     assert (task["retries"], task["retry_delay"], task["pipeline"]["file"]) == (2, 30, "p-called.yaml")
-    assert len(runs("p-when")[1]) == 3 and "schedule" not in document()
+    assert runs("p-when")[1][-3:] == [end for _, end in windows(DAILY)] and "schedule" not in document()
 
 
 def test_each_trigger_gets_a_schedule_and_one_that_is_shared_names_the_other_pipelines(imported):

@@ -4,9 +4,8 @@ from tests.support.processes import run
 
 
 def test_a_round_of_faults_on_each_service_breaks_no_promise():
-    # test_deployed.py gives real workers each of the faults that a deployed round draws from, and test_surviving.py
-    # has those of a lease round.
-    kinds = [kind for kind in KINDS if kind not in ("deployed", "lease")]
+    # Each of the other kinds has tests of its own that give it the faults which its rounds draw from.
+    kinds = ["adf", "sql", "stocks", "pipeline", "model"]
 
     result = run(
         "python", "-m", "tests.soak", "--rounds", len(KINDS), "--at-once", 1, "--only", *kinds, cwd=ROOT

@@ -3,6 +3,7 @@
 import inspect
 import json
 import random
+import re
 import subprocess
 import sys
 import time
@@ -229,6 +230,9 @@ def test_on_plain_values_an_operation_gives_what_jinja2_gives():
     for form, names, value in accepted():
         if names_any(form, "true", "false"):
             # Here a flag that a database gives as 1 is true.
+            continue
+        # Here a default also replaces empty text.
+        if re.search(r"\| (d|default)\b", form) and names.get("a") == "":
             continue
         # A list or a mapping is written as JSON here, and as Python there.
         if is_plain(names) and not any(

@@ -43,14 +43,14 @@ def test_after_a_lost_reply_the_item_stays_in_doubt_and_the_error_names_the_run(
 
 
 def test_after_a_kill_a_run_whose_id_was_heard_is_followed(remote, drive):
-    items = [item("held", "inf")]
+    items = [item("heard", "inf")]
     with drive.process(items) as process:
         drive.until(lambda: "InProgress" in drive.log.read_text())
         process.kill()
     remote.jobs[0].finish()
 
     assert drive(items, "--resume").returncode == 0
-    assert starts(remote) == {"held": 1}
+    assert starts(remote) == {"heard": 1}
 
 
 def test_a_deduped_run_is_no_success(remote, drive):
@@ -116,5 +116,8 @@ def test_a_new_notebook_run_that_reads_as_failed_is_not_believed_at_first(remote
 def test_an_exit_value_that_is_needed_and_missing_is_an_error(remote, started, unique):
     remote.has_exit_value = False
 
-    with called_by(Caller(Outputs.REQUIRED)), pytest.raises(SlotwiseError, match="exit value"):
-        FabricAdapter(unique, "model").output(started("model"))
+    adapter = FabricAdapter(unique, "model")
+    adapter.output_is_needed = True
+
+    with pytest.raises(SlotwiseError, match="exit value"):
+        adapter.output(started("model"))
