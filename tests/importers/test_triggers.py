@@ -140,7 +140,7 @@ def test_a_triggers_expression_gives_what_microsofts_evaluator_gives(imported, e
 
     imported("in")
 
-    timetable, tick = runs()[0], windows(DAILY)[0][1]
+    timetable, tick = runs()[0], next(windows(DAILY))[1]
     expected = evaluate(given.replace("TIME", "'2026-03-01T00:00:00Z'"), {}, {}, None, {})
     assert sent(timetable, tick, document()["tasks"][0]["adf"]["param"]["since"]) == expected
 
