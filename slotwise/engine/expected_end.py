@@ -3,16 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from uuid import UUID
-
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from slotwise.common.text import duration
 from slotwise.engine.actions import Observer
 from slotwise.engine.forecast import Load, forecast
 from slotwise.engine.order import Order
 from slotwise.engine.units import Past, PipelineRun, TaskRun, Unit
-from slotwise.server.display import View
+from slotwise.server.display import ProgressArtifact, View
 from slotwise.state.ledger.records import Record
 from slotwise.state.ledger.task_records import SKIPPED
 from slotwise.state.profiles import MOST_ROWS, Profile, Row, TaskProfile, evenly, save_profile
@@ -34,7 +31,7 @@ class ExpectedEnd(Observer):
         self._running: dict[tuple[Unit, str], float] = {}
         self._began = time.monotonic()
         self._due = self._began + FIRST_AFTER_SECONDS
-        self._artifact: UUID | None = None
+        self._artifact = ProgressArtifact(view)
 
     def pipeline_began(self, pipeline: PipelineRun) -> None:
         self._root = self._root or pipeline
@@ -73,7 +70,7 @@ class ExpectedEnd(Observer):
         if (profile := {name: each for name, each in found.items() if each}) != self._profile:
             self._view.background.later(lambda: save_profile(pipeline.plan.name, self._environments, profile))
         took = f"It took {duration(time.monotonic() - self._began)}."
-        self._view.background.later(lambda: self._show_progress(1, took) if self._artifact else None)
+        self._view.background.later(lambda: self._artifact.show(100, took) if self._artifact.id else None)
 
     def _load(self, root: PipelineRun, now: float) -> Load:
         def left(unit: Unit, row: Row) -> Row:
@@ -92,17 +89,7 @@ class ExpectedEnd(Observer):
         end = datetime.now(UTC) + timedelta(seconds=at + seconds - time.monotonic())
         self._write({"type": "expected-end", "value": end.isoformat()})
         share = (at - self._began) / (at - self._began + seconds)
-        self._show_progress(share, f"The run is expected to end at {end:%H:%M:%S} UTC.")
-
-    def _show_progress(self, share: float, text: str) -> None:
-        client = self._view.background.client
-        if self._artifact:
-            client.update_artifact(self._artifact, ArtifactUpdate(data=100 * share, description=text))
-        else:
-            artifact = ArtifactCreate(
-                type="progress", data=100 * share, description=text, flow_run_id=self._view.flow_run_id
-            )
-            self._artifact = client.create_artifact(artifact).id
+        self._artifact.show(100 * share, f"The run is expected to end at {end:%H:%M:%S} UTC.")
 
 
 def _part(unit: Unit) -> tuple[Unit, str]:

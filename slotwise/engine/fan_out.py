@@ -47,7 +47,7 @@ class InParts(Adapter, ABC):
 
 def prepare(adapter: Adapter, work: Work, policy: Policy, stop: Stop) -> list[Parameters]:
     """Check the target, and each item's parameters, so that every mistake is found before anything starts."""
-    at_most = min(1 if policy.sequential else policy.concurrency or work.concurrency, len(work.items) or 1)
+    at_most = min(policy.slots(work.concurrency), len(work.items) or 1)
     check(adapter, at_most, stop)
     return laid_over(work, policy, adapter.target, adapter.parameter_names, adapter.prepare)
 

@@ -53,7 +53,7 @@ def seconds_of(plan: Plan, profile: Profile) -> dict[str, float]:
     found = {}
     for task in (task for task in plan.tasks if task.name in profile):
         own = profile[task.name]
-        slots = _slots(task, own)
+        slots = task.policy.slots(own.concurrency)
         rows = _merged(own.rows_for(own.items), slots)
         found[task.name] = makespan((sum(row.values()) for row in rows), slots)
     return found
@@ -93,16 +93,12 @@ def _with_one_limit_doubled(
         if task.name not in names or task.name not in profile or task.for_each is None:
             continue
         if not task.policy.sequential:
-            size = _slots(task, profile[task.name])
+            size = task.policy.slots(profile[task.name].concurrency)
             yield task.name, size, replace(plan, tasks=in_place(plan.tasks, doubled(task, size)))
         for step in task.steps:
             if own := step.policy.concurrency:
                 other = replace(task, steps=in_place(task.steps, doubled(step, own)))
                 yield f"{task.name}/{step.name}", own, replace(plan, tasks=in_place(plan.tasks, other))
-
-
-def _slots(task: Task, profile: TaskProfile) -> int:
-    return 1 if task.policy.sequential else task.policy.concurrency or profile.concurrency
 
 
 def _merged(rows: Sequence[Row], slots: int) -> Sequence[Row]:
@@ -133,7 +129,7 @@ class _Simulated(Call):
 
     def work(self, task: Task, scope: Scope) -> Work:
         own = self.profile.get(task.name) or TaskProfile(0, ())
-        rows = _merged(self.load.get(task.name, ()), _slots(task, own))
+        rows = _merged(self.load.get(task.name, ()), task.policy.slots(own.concurrency))
         keys, plan = [f"{at}x1" for at in range(len(rows))], self.plan.of_steps(task)
         calls = [
             _Simulated(plan=plan, profile={}, load={k: [{"": s}] for k, s in row.items()}, seconds=row)

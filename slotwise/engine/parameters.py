@@ -65,7 +65,7 @@ def order_of(work: Work, policy: Policy, target: str) -> Order:
         sizes = [_weight(item, policy) for item in work.items]
     elif not policy.sequential:
         sizes = remembered(work, policy, target)
-    slots = 1 if policy.sequential else policy.concurrency or work.concurrency
+    slots = policy.slots(work.concurrency)
     return Order([label_of(item.values) for item in work.items], sizes, slots, policy.weight)
 
 

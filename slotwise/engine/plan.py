@@ -31,6 +31,10 @@ class Policy:
     try_timeout: float | None = None
     poll: float | None = None
 
+    def slots(self, default: int) -> int:
+        """The most items at once. `default` is the kind's."""
+        return 1 if self.sequential else self.concurrency or default
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:

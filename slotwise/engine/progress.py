@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from uuid import UUID
-
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from slotwise.common.text import duration, progress_bar
 from slotwise.engine.order import Order, makespan
 from slotwise.engine.timeline import Span, timeline
-from slotwise.server.display import View
+from slotwise.server.display import ProgressArtifact, View
 from slotwise.server.requests import EARLY_SECONDS
 
 PROGRESS_SECONDS = 5.0
@@ -26,7 +23,7 @@ class Progress:
         self.spans: list[Span] = []
         self._running: dict[int, Span] = {}
         self._free_slots: list[int] = []
-        self._artifact: UUID | None = None
+        self._artifact = ProgressArtifact(view)
         self._began = self._checked_at = self._shown_at = time.monotonic()
         self._shown = -1
 
@@ -60,7 +57,7 @@ class Progress:
         if len(self.spans) > 1:
             self._show()
             data, view = timeline(self._order, self.spans), self._view
-            view.background.later(lambda: self._create("markdown", data, "Timeline of the slots"))
+            view.background.later(lambda: view.create_artifact("markdown", data, "Timeline of the slots"))
 
     def _show(self) -> None:
         spans = [span for span in self.spans if not span.is_retried]
@@ -76,21 +73,7 @@ class Progress:
             line += f", {len(self._running)} running, "
             line += f"about {duration(left)} left" if left else "time left unknown"
         self._view.info("%s %s", progress_bar(done, total), line)
-
-        def save() -> None:
-            if self._artifact:
-                change = ArtifactUpdate(data=100 * done / total, description=line)
-                self._view.background.client.update_artifact(self._artifact, change)
-            else:
-                self._artifact = self._create("progress", 100 * done / total, line)
-
-        self._view.background.later(save)
-
-    def _create(self, type: str, data: object, description: str) -> UUID:
-        artifact = ArtifactCreate(
-            type=type, data=data, description=description, flow_run_id=self._view.flow_run_id
-        )
-        return self._view.background.client.create_artifact(artifact).id
+        self._view.background.later(lambda: self._artifact.show(100 * done / total, line))
 
     def seconds_left(self, spans: Sequence[Span]) -> float | None:
         """Play the rest of the order forward, at the pace that the finished items set."""

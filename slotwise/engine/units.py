@@ -167,7 +167,7 @@ class TaskRun:
 
     @property
     def slots(self) -> int:
-        return 1 if self.spec.policy.sequential else self.spec.policy.concurrency or self.work.concurrency
+        return self.spec.policy.slots(self.work.concurrency)
 
     @property
     def seconds_taken(self) -> float | None:

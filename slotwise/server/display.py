@@ -19,6 +19,7 @@ from uuid import UUID, uuid4
 from prefect import State
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import FlowRun
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.events import emit_event
 from prefect.logging import get_logger
 from prefect.logging.handlers import APILogHandler
@@ -128,6 +129,11 @@ class View(logging.LoggerAdapter[Any]):
 
         self.background.later(send)
 
+    def create_artifact(self, type: str, data: object, description: str) -> UUID:
+        """Only the background's thread may call this."""
+        artifact = ArtifactCreate(type=type, data=data, description=description, flow_run_id=self.flow_run_id)
+        return self.background.client.create_artifact(artifact).id
+
     def _inputs(self, after: Sequence["View"]) -> dict[str, Any]:
         """The UI's graph draws an edge from each run under `wait_for`, and nests a run under its `__parents__`."""
         inside = [self.parent] if isinstance(self.parent, TaskRunView) else []
@@ -233,6 +239,22 @@ class TaskRunView(View):
             emit_event(**event)
 
         self.background.later(send)
+
+
+class ProgressArtifact:
+    """A progress bar in the UI, which is made when it is first shown. Only the background's thread may show it."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.id: UUID | None = None
+
+    def show(self, percent: float, text: str) -> None:
+        if self.id:
+            self._view.background.client.update_artifact(
+                self.id, ArtifactUpdate(data=percent, description=text)
+            )
+        else:
+            self.id = self._view.create_artifact("progress", percent, text)
 
 
 def _as_logged(state: State[Any]) -> str:
