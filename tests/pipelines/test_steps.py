@@ -8,7 +8,10 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import ArtifactFilter, FlowFilter
 
+from slotwise.engine.overview import Overview
 from slotwise.testing import HELD, active, meanwhile, most_at_once, starts
 from tests.support.pipelines import states, write
 from tests.support.processes import forked, wait_until
@@ -221,3 +224,30 @@ def test_check_names_a_mistake_in_steps(offline, steps, keys, message):
     result = offline("check", "p.yaml")
 
     assert result.returncode == 1 and message in result.stderr and re.search(r"p\.yaml:\d+", result.stderr)
+
+
+def test_a_second_run_shows_its_expected_end_and_its_items_progress(run, step, slotwise, unique):
+    tasks = [load(python("copy"))]
+    assert run(tasks).returncode == 0
+    Path("hold-copy-a").touch()
+
+    with get_client(sync_client=True) as client:
+
+        def newest():
+            flows = FlowFilter(name={"any_": [unique]})
+            return max(client.read_flow_runs(flow_filter=flows), key=lambda each: each.created)
+
+        def release():
+            try:
+                wait_until(lambda: step.names.count("copy-a") == 2)
+                wait_until(lambda: Overview(newest()).contents.expected_end, seconds=30)
+            finally:
+                Path("hold-copy-a").unlink()
+
+        with meanwhile(release):
+            assert run(tasks).returncode == 0
+        found = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [newest().id]}))
+
+    bars = [each for each in found if each.type == "progress"]
+    assert [each.data for each in bars] == [100, 100]
+    assert sorted(each.description[:7] for each in bars) == ["3 of 3 ", "It took"]
