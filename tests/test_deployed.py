@@ -121,10 +121,12 @@ def test_with_recovery_on_a_run_outlasts_a_dead_worker_an_eviction_and_a_false_a
     )
     site.until(run_id, lambda: {job.name for job in active(factory)} == {"a", "b"})
 
-    for owners, fault in enumerate([site.kill_worker_of, site.evict_worker_of], 2):
+    # Each fault comes in the first moments of the process that has recovered from the one before.
+    for fault in (site.kill_worker_of, site.evict_worker_of):
+        owners = len(site.claims(run_id))
         fault(run_id)
         site.have_workers(2)
-        wait_until(lambda: len(site.claims(run_id)) == owners)  # noqa: B023
+        wait_until(lambda: site.claims(run_id)[owners:])  # noqa: B023
     replaced = site.freeze_until_replaced(run_id)
     replaced.wait(60)
     assert len(active(factory)) == 2

@@ -103,29 +103,38 @@ def managing() -> Iterator[ManagedRun]:
 
 
 def _become_owner(run: ManagedRun) -> None:
-    owner, root = run.owner, run.owner.root
-    with _claiming, get_client(sync_client=True) as client:
-        is_new_claim = not owner.writer.token and owner.claim(len(run.lineage) == 1, run.stop)
+    owner, root, is_exclusive = run.owner, run.owner.root, len(run.lineage) == 1
+    with _claiming:
+        is_new_claim = not owner.writer.token and owner.needs_a_claim(is_exclusive)
+        # The heartbeats come first, so that a process which dies right after its claim is recovered too.
+        if (seconds := _look_up_recovery(run)) and is_new_claim:
+            recovery.start_heartbeats(root, seconds, owner.may_be_recovered)
+        if not owner.writer.token:
+            owner.claim(is_exclusive, run.stop)
         if is_new_claim and root.run_count > 1 and root.state:
             close_subflows(root.id, root.state.timestamp, keep=[each.id for each in run.lineage])
-        if not is_started_by_a_worker(root.id):
-            return
-        try:
-            seconds = patiently(lambda: recovery.turn_on_by_default(client), run.stop)
-        except recovery.Unavailable as error:
-            seconds = None
-            logger().warning("%s %s", recovery.IS_OFF, error)
-        if not (seconds or is_rescheduled_after_an_eviction()):
-            return
-        recoveries, was_cancelled = recovery.recoveries(client, root.id)
-        if was_cancelled:
-            # The cancel came while the automation was rescheduling the run.
-            client.set_flow_run_state(root.id, Cancelled(message=CANCELLED), force=True)
-            run.stop.set(CANCELLED)
-            raise Abort("The run was cancelled before it was recovered.")
-        owner.recovery_is_on, owner.may_be_recovered = True, recoveries < recovery.MOST_RECOVERIES
-        if is_new_claim and seconds:
-            recovery.start_heartbeats(root, seconds, owner.may_be_recovered)
+
+
+def _look_up_recovery(run: ManagedRun) -> float | None:
+    """Tell the owner what an eviction means. Returns how long the run may be silent, if recovery is on."""
+    owner, root, seconds = run.owner, run.owner.root, None
+    if is_started_by_a_worker(root.id):
+        with get_client(sync_client=True) as client:
+            try:
+                seconds = patiently(lambda: recovery.turn_on_by_default(client), run.stop)
+            except recovery.Unavailable as error:
+                logger().warning("%s %s", recovery.IS_OFF, error)
+            if seconds or is_rescheduled_after_an_eviction():
+                recoveries, was_cancelled = recovery.recoveries(client, root.id)
+                if was_cancelled:
+                    # The cancel came while the automation was rescheduling the run.
+                    client.set_flow_run_state(root.id, Cancelled(message=CANCELLED), force=True)
+                    run.stop.set(CANCELLED)
+                    owner.recovery_is_on = False
+                    raise Abort("The run was cancelled before it was recovered.")
+                owner.recovery_is_on, owner.may_be_recovered = True, recoveries < recovery.MOST_RECOVERIES
+    owner.recovery_is_on = bool(owner.recovery_is_on)
+    return seconds
 
 
 def _confirm(run: ManagedRun) -> None:
@@ -143,6 +152,10 @@ def _end_early(run: ManagedRun, error: BaseException, is_outermost: bool) -> NoR
     if is_outermost:
         with suppress(NotOwner):
             _confirm(run)
+    if is_interrupted and owner.recovery_is_on is None:
+        # An eviction in the first moments of a recovery must not cancel the work that was inherited.
+        with suppress(httpx.HTTPError, Abort):
+            _look_up_recovery(run)
     # An Abort ends the flow without a change of state, which is now for another process to set.
     if successor := owner.writer.successor or (isinstance(error, NotOwner) and owner.contents.owner):
         raise Abort(

@@ -33,7 +33,8 @@ class Owner:
         self.writer = Writer(root.id)
         self.contents = self.writer.ledger.contents
         # With recovery on, a signal to a worker's process is an eviction unless the run was cancelled.
-        self.recovery_is_on = False
+        # It is None until the server has been asked.
+        self.recovery_is_on: bool | None = None
         self.may_be_recovered = False
         self.is_evicted = self.has_lost_its_lease = False
         # The ids of the fan-outs that this process has recorded.
@@ -45,17 +46,17 @@ class Owner:
         self._lock, self._eviction_lock = threading.Lock(), threading.Lock()
         self.writer.on_change = self._react
 
-    def claim(self, exclusive: bool, stop: Stop) -> bool:
-        """Become the owner, and return whether that took a new claim.
+    def needs_a_claim(self, exclusive: bool) -> bool:
+        """Unless `exclusive`, processes that work for the same attempt of the flow run, as Dask's do, share one."""
+        return exclusive or all(each["attempt"] < self.root.run_count for each in self.contents.claims[-1:])
 
-        Unless `exclusive`, processes that work for the same attempt of the flow run, as Dask's do, share a claim.
-        """
+    def claim(self, exclusive: bool, stop: Stop) -> None:
         attempt = self.root.run_count
-        last = next(reversed(self.contents.claims), None)
-        if last and not exclusive and last["attempt"] >= attempt:
+        if not self.needs_a_claim(exclusive):
+            last = self.contents.claims[-1]
             self.writer.token = last["token"] if last["attempt"] == attempt else "replaced"
             self.writer.check()
-            return False
+            return
         claim = {**self._identity("claim"), "attempt": attempt, "token": uuid.uuid4().hex, **self._about}
         if not exclusive:
             claim["token"] = f"attempt-{attempt}"
@@ -64,7 +65,6 @@ class Owner:
         self.writer.append([claim], stop)
         self.writer.token = claim["token"]
         self.writer.check()
-        return True
 
     def take_over(self, earlier: UUID, stop: Stop) -> None:
         """Stop the owner of an earlier flow run's work, and copy its ledger.
