@@ -7,6 +7,7 @@ import json
 import random
 from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, timedelta
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -21,6 +22,36 @@ from tests.support.processes import BIN
 POLL = 0.25
 Keys = dict[str, Any]
 Row = list[str]
+
+IDLE = """
+def nothing(item):
+    pass
+
+if __name__ == "__main__":
+    import multiprocessing, sys, time
+    from concurrent.futures import ThreadPoolExecutor
+
+    def call(item):
+        process = multiprocessing.get_context("forkserver").Process(target=nothing, args=[item])
+        process.start()
+        process.join()
+
+    call(0)
+    began = time.perf_counter()
+    list(ThreadPoolExecutor(4).map(call, range(int(sys.argv[1]))))
+    print(time.perf_counter() - began)
+"""
+EMPTY_FLOWS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from prefect import flow
+
+@flow
+def empty(number):
+    pass
+
+list(ThreadPoolExecutor(10).map(empty, range(int(sys.argv[1]))))
+"""
 
 
 def remote(name: str, job: str = "", **keys: Any) -> Keys:
@@ -145,8 +176,41 @@ def called(bench: Bench, _: float, count: int = 200) -> Iterator[Row]:
     yield row(f"{count} items through a called pipeline of two tasks", took[0], "The same as steps", took[1])
 
 
+def functions(bench: Bench, _: float, count: int = 1000) -> Iterator[Row]:
+    """Both have four processes at a time. Start-up is the time of one item."""
+    (bench.folder / "idle.py").write_text(IDLE)
+
+    def seconds(items: int) -> float:
+        task = {"name": "each", "for_each": list(range(items)), "python": {"function": "idle.py:nothing"}}
+        return command(bench, {"name": "functions", "tasks": [task]}).seconds
+
+    ours = seconds(count + 1) - seconds(1)
+    theirs = float(measure([BIN / "python", "idle.py", count], cwd=bench.folder).stdout)
+    yield row(f"{count:,} python items that do nothing", ours, "multiprocessing's fork server", theirs)
+
+
+def backfill(bench: Bench, _: float, count: int = 100) -> Iterator[Row]:
+    """Each tick has one task, which only joins another that is skipped. Start-up is the time of one tick."""
+    tasks = [{**remote("never"), "when": "${{ false }}"}, {"name": "join", "depends_on": ["never"]}]
+    (bench.folder / "ticks.yaml").write_text(json.dumps({"name": "ticks", "tasks": tasks}))
+    (bench.folder / "flows.py").write_text(EMPTY_FLOWS)
+
+    def seconds(*words: object) -> float:
+        done = measure([BIN / str(words[0]), *words[1:]], {"PREFECT_API_URL": bench.url}, bench.folder)
+        assert done.code == 0, done.stderr[-3000:]
+        return done.seconds
+
+    def ticks(first: date, more: int) -> float:
+        dates = ["--from", first, "--to", first + timedelta(more)]
+        return seconds("slotwise", "pipeline", "backfill", "ticks.yaml", *dates, "--concurrency", 10)
+
+    ours = ticks(date(2025, 1, 1), count) - ticks(date(2026, 1, 1), 0)
+    theirs = seconds("python", "flows.py", count + 1) - seconds("python", "flows.py", 1)
+    yield row(f"A backfill of {count} instant ticks on 10 slots", ours, "Empty flows on 10 threads", theirs)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (steps, wide, graph, gaps, called)}
+    cases = {case.__name__: case for case in (steps, wide, graph, gaps, called, functions, backfill)}
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--mean", type=float, default=8, help="mean seconds of a log-normal job")

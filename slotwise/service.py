@@ -153,7 +153,7 @@ class Adapter(ABC):
     first_poll: float | None = None
     # False where a run ends with the process that started it, so that no other process can follow it.
     outlives_process: bool = True
-    # Whether the adapter logs what its runs print. Each item then keeps a task run, however many there are.
+    # Whether the adapter logs what its runs print. Each item that logs then gets a task run of its own.
     relays_output: bool = False
     # Whether `output` gives an Output, and can be asked about a run that failed too.
     has_activities: bool = False

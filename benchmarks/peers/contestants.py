@@ -111,7 +111,7 @@ def venv(name: str) -> Path:
 def _prepare_airflow(place: Arena, stack: ExitStack, serve: bool) -> None:
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    place.env |= {
+    defaults = {
         "AIRFLOW__API__BASE_URL": url,
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
@@ -124,6 +124,7 @@ def _prepare_airflow(place: Arena, stack: ExitStack, serve: bool) -> None:
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
         "AIRFLOW__USAGE_DATA_COLLECTION__ENABLED": "false",
     }
+    place.env = defaults | place.env
     place.run(["airflow", "db", "migrate"])
     place.run(["airflow", "dags", "reserialize"])
     if not serve:

@@ -22,11 +22,7 @@ from slotwise.values.references import Scope
 def print_forecast(source: PipelineFile, given: Mapping[str, Any], format: Format) -> None:
     plan = plan_in(plan_of(source), source.path.parent)
     profile = read_profile(plan.name, Environment.of_platform(source.platform).names)
-    defaults = {
-        k: each.parse(each.default)
-        for k, each in source.pipeline.parameters.items()
-        if each.default is not None
-    }
+    defaults = {name: each.typed_default for name, each in source.pipeline.parameters.items()}
     scope = Scope({"parameters": {**defaults, **given}, "vars": plan.variables})
     items = {task.name: _items(task, profile.get(task.name), scope, source) for task in plan.tasks}
     load = {name: each.rows_for(items[name] or 0) for name, each in profile.items() if name in items}

@@ -76,6 +76,8 @@ class TakeLease:
     """Reply with a lease on a slot of the task's `limit`, or with None after a stop."""
 
     unit: Unit
+    # Of those that wait in this process, the highest goes first.
+    priority: float
 
 
 @dataclass(eq=False)

@@ -155,7 +155,7 @@ class Dispatcher:
         task, lease = unit.task, None
         try:
             if task.spec.policy.limit and unit.past != Past.KEPT:
-                lease = yield TakeLease(unit)
+                lease = yield TakeLease(unit, self._priority(unit))
             began = self._routines.now
             self._observer.unit_began(unit)
             for each in task.with_callers() if unit.past != Past.KEPT else []:
@@ -203,7 +203,7 @@ class Dispatcher:
         units.unfinished -= 1
         if not units.unfinished:
             self._routines.set(units.finished)
-            if unit.task.is_awaited:
+            if unit.task.pipeline.limits and not unit.task.pipeline.item and unit.task.is_awaited:
                 self.reserve_a_slot(unit.task, unit.task.seconds_after)
 
 

@@ -19,7 +19,7 @@ from slotwise.engine.results import Run
 from slotwise.engine.retry import retry_line
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.superseded import follow_to_the_end
-from slotwise.engine.targets import close_shared_targets
+from slotwise.engine.targets import Targets
 from slotwise.engine.timings import Durations, order_of_calls, taken
 from slotwise.engine.units import Call, PipelineRun, TaskRun, Unit
 from slotwise.engine.views import Views
@@ -38,10 +38,15 @@ class Executor:
     """`open_task` makes a task's target ready."""
 
     def __init__(
-        self, run: ManagedRun, history: History, views: Views, open_task: Callable[[TaskRun], FanOutRun]
+        self,
+        run: ManagedRun,
+        history: History,
+        views: Views,
+        open_task: Callable[[TaskRun, Targets], FanOutRun],
     ) -> None:
         self._run, self._history, self._views, self._open_task = run, history, views, open_task
         self._fan_outs: dict[TaskRun, FanOutRun] = {}
+        self._targets = Targets()
         self._limits: dict[str, SharedLimit] = {}
         self._durations: dict[str, Durations] = {}
         self._replies: SimpleQueue[tuple[a.Action, Any]] = SimpleQueue()
@@ -111,6 +116,8 @@ class Executor:
             scheduler.root.stop.set("Interrupted", error)
         finally:
             threads.shutdown()
+            with suppress(Exception):
+                self._targets.close()
             over.set()
 
     def _carry_out(self, action: a.Action) -> None:
@@ -138,7 +145,7 @@ class Executor:
             case a.Open():
                 return self._open(task)
             case a.TakeLease():
-                return self._limit(task).take(task.stop)
+                return self._limit(task).take(task.stop, action.priority)
             case a.ReturnLease():
                 return self._limit(task).give_back(action.lease)
             case a.Try():
@@ -153,7 +160,7 @@ class Executor:
             self._limit(task)
         if task.work.calls or not task.work.adapter:
             return a.Opened(order_of_calls(task))
-        self._fan_outs[task] = self._open_task(task)
+        self._fan_outs[task] = self._open_task(task, self._targets)
         task.work.relays_output = self._fan_outs[task].adapter.relays_output
         return self._fan_outs[task].opened
 
@@ -174,7 +181,7 @@ class Executor:
 
     def _close(self, task: TaskRun, action: a.Close) -> dict[int, a.Outcome]:
         fan_out = self._fan_outs.pop(task, None)
-        close_shared_targets(task)
+        self._targets.close(task)
         outcomes = fan_out.close(action.kept, self._history.request.keep_changed) if fan_out else {}
         runs = {unit.position: unit.run for unit in task.units} | {
             at: each.run for at, each in outcomes.items()

@@ -1,7 +1,6 @@
 """One task's items on one adapter: the loop, the ledger and the stored outputs put together."""
 
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
 from slotwise.engine.actions import Opened, Outcome
 from slotwise.engine.cancel import at_once, log_failed_cancels
+from slotwise.engine.in_parts import InParts
 from slotwise.engine.loop import Loop
 from slotwise.engine.order import Order
 from slotwise.engine.parameters import laid_over, order_of
@@ -18,7 +18,7 @@ from slotwise.engine.plan import Policy
 from slotwise.engine.results import Run
 from slotwise.engine.standing import Standing, records_of, standing_of, version_for_task
 from slotwise.engine.superseded import SupersededItems
-from slotwise.engine.targets import Target, check, open_target, shared_target
+from slotwise.engine.targets import Target, Targets, check
 from slotwise.engine.units import Past, TaskRun, Unit, Work
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger import outputs
@@ -29,20 +29,6 @@ from slotwise.state.ownership import Owner
 from slotwise.values.codec import decode
 
 READS_AT_ONCE = 8
-
-
-class InParts(Adapter, ABC):
-    """An adapter whose items are each several runs, as a script is several statements."""
-
-    # Whether `deliver` needs the outputs of all items.
-    delivers = False
-
-    @abstractmethod
-    def run_parts(self, loop: Loop, entry: str, parameters: Parameters, retry: Callable[[Run], bool]) -> Run:
-        """Call `loop.run(f"{entry}-PART", ...)` for each part. `retry` says whether a failed part may be sent again."""
-
-    def deliver(self, runs: Sequence[Run]) -> None:
-        """Finish a task of a pipeline, once all its items have succeeded."""
 
 
 def prepare(adapter: Adapter, work: Work, policy: Policy, stop: Stop) -> list[Parameters]:
@@ -65,28 +51,36 @@ class FanOutRun:
         standing: Standing,
         reads_all: bool,
         reads_outputs: bool,
-        shared: Target | None = None,
+        target: Target | None = None,
     ) -> None:
         self._owner, self._task, self._parameters, self._standing = owner, task, parameters, standing
         self.adapter, self._reads_all, policy = adapter, reads_all, task.spec.policy
         self.opened = Opened(order, standing.succeeded, standing.running, standing.removed_labels)
-        can_wait = adapter.finds_by_key or (adapter.idempotent and adapter.outlives_process)
+        can_wait = ["run"] if adapter.finds_by_key or adapter.idempotent else []
+        can_wait += (
+            ["end"] if adapter.finds_by_key or (adapter.idempotent and adapter.outlives_process) else []
+        )
         attempts = Attempts(owner.writer, standing.fan_out, task.stop, owner.hands_over, can_wait)
         poll = policy.poll or task.work.poll
         self.loop = Loop(
-            adapter, attempts, task.stop, poll, policy.try_timeout, reads_outputs, shared and shared.poller
+            adapter,
+            attempts,
+            task.stop,
+            poll,
+            policy.try_timeout,
+            reads_outputs,
+            target.poller if target else None,
         )
-        self._is_shared = bool(shared)
+        self._is_shared = bool(target and target.is_shared)
         self._superseded = SupersededItems(owner, task.stop, (standing.fan_out.namespace, self.loop))
         self._rows = self._bytes = 0
         self._lock = threading.Lock()
 
     @classmethod
-    def of_task(cls, owner: Owner, task: TaskRun) -> "FanOutRun":
+    def of_task(cls, owner: Owner, task: TaskRun, targets: Targets) -> "FanOutRun":
         """Open the target of a pipeline's task, and record its items."""
         work, policy = task.work, task.spec.policy
-        shared = shared_target(task) if task.pipeline.caller and work.adapter_key else None
-        adapter = (shared or open_target(task)).adapter
+        adapter = (target := targets.open(task)).adapter
         try:
             parameters = laid_over(work, policy, adapter.target, adapter.parameter_names, adapter.prepare)
             order = order_of(work, policy, adapter.target) if task.has_items else Order(["run"], [None], 1)
@@ -94,9 +88,13 @@ class FanOutRun:
                 map(ListedItem, map(digest, parameters), (unit.key for unit in task.units), order.labels)
             )
             fan_out, items = version_for_task(owner.contents, str(owner.root.id), task.path, adapter, listed)
-            owner.writer.append(records_of(owner.contents, fan_out, items), task.stop)
+            if fan_out.replaces:
+                owner.writer.append(records_of(owner.contents, fan_out, items), task.stop)
+            else:
+                # They are stored with the first intent.
+                owner.writer.submit(records_of(owner.contents, fan_out, items), can_wait=True)
         except BaseException:
-            if not shared:
+            if not target.is_shared:
                 adapter.close()
             raise
         owner.opened.add(fan_out.id)
@@ -105,7 +103,7 @@ class FanOutRun:
             isinstance(adapter, InParts) and adapter.delivers,
         )
         return cls(
-            owner, task, adapter, parameters, order, standing, reads_all, adapter.output_is_needed, shared
+            owner, task, adapter, parameters, order, standing, reads_all, adapter.output_is_needed, target
         )
 
     def attempt(self, unit: Unit, retry: Callable[[Run], bool]) -> Outcome:

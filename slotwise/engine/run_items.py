@@ -90,7 +90,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
         is_deployed = len(run.lineage) == 1 and is_started_by_a_worker(run.owner.root.id)
         reads_outputs = not (is_deployed or _prints_no_outputs.get())
 
-        def open_task(task: TaskRun) -> FanOutRun:
+        def open_task(task: TaskRun, _: object) -> FanOutRun:
             unopened.pop_all()
             return FanOutRun(run.owner, task, adapter, parameters, order, standing, True, reads_outputs)
 

@@ -34,7 +34,7 @@ class Work:
     shared: Parameters = field(default_factory=dict)
     parameters: Sequence[Item] = ()
     calls: "Sequence[Call]" = ()
-    # Where called pipelines have a task with the same key, they use one adapter, and so poll together.
+    # Tasks of one kind with the same key may use one adapter, and so poll together.
     adapter_key: str | None = None
     # Whether the items are plain values, each under the field BARE.
     has_bare_items: bool = False
@@ -45,7 +45,7 @@ class Work:
     poll: float = POLL
     # Whether its items count against `max_active_tasks`.
     takes_a_slot: bool = True
-    # Whether its runs print into the log. Each item then has a task run of its own, however many there are.
+    # Whether its runs print into the log. An item that does then gets a task run of its own.
     relays_output: bool = False
     # The flow as whose run the UI shows the task, and that run's parameters.
     flow: str | None = None

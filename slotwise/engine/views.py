@@ -103,12 +103,11 @@ class Views(Observer):
             view.info("%s", order.prediction)
         removed = [unit.label for unit in task.removed]
         order = replace(order, labels=[*order.labels, *removed], sizes=[*order.sizes, *[None] * len(removed)])
-        may_share = not (task.work.calls or task.work.relays_output)
-        self._show_items(task, order, [unit.position for unit in units], may_share)
+        self._show_items(task, order, [unit.position for unit in units])
 
-    def _show_items(self, task: TaskRun, order: Order, queued: Collection[int], may_share: bool) -> None:
+    def _show_items(self, task: TaskRun, order: Order, queued: Collection[int]) -> None:
         view, shared = self.of(task), None
-        if may_share and len(queued) > MOST_OWN_TASK_RUNS:
+        if (task.spec.steps or not task.work.calls) and len(queued) > MOST_OWN_TASK_RUNS:
             name = count(len(queued), "step" if task.spec.steps else "item")
             shared = TaskRunView(view, str(task.spec.kind), name)
         self._items[task] = _Items(Progress(view, order, queued), shared)
@@ -118,7 +117,7 @@ class Views(Observer):
         task = unit.task
         if item := task.pipeline.item:
             if item.task not in self._items:
-                self._show_items(item.task, *self._steps_queued.pop(item.task), may_share=True)
+                self._show_items(item.task, *self._steps_queued.pop(item.task))
             return self._items[item.task], _position_of_step(item, task)
         return None if task.spec.steps else self._items.get(task), unit.position
 
@@ -129,11 +128,10 @@ class Views(Observer):
         if items:
             items.progress.begin(position)
             if not task.work.calls:
-                item, is_hidden = task.pipeline.item, bool(items.shared and not task.work.relays_output)
+                item, kind = task.pipeline.item, str(task.spec.kind)
                 label = f"{item.label}: {task.spec.name}" if item else unit.label
-                items.running[unit] = TaskRunView(
-                    items.shared or self.of(task), str(task.spec.kind), label, hidden=is_hidden
-                )
+                view = TaskRunView(items.shared or self.of(task), kind, label, hidden=bool(items.shared))
+                items.running[unit], view.is_shown_by_any_line = view, task.work.relays_output
 
     def unit_ended(self, unit: Unit, is_retried: bool) -> None:
         items, position = self._place(unit) if unit.task.has_begun else (None, 0)

@@ -197,7 +197,7 @@ class TaskRunView(View):
         super().__init__(parent.background, name, parent, "prefect.task_runs")
         self._task, self._after, self.began = task, after, datetime.now(UTC)
         self._held: deque[tuple[int, object, tuple[object, ...]]] | None = deque(maxlen=MOST_LINES_HELD)
-        self._lock = threading.RLock()
+        self._lock, self.is_shown_by_any_line = threading.RLock(), False
         if not hidden:
             self.show()
 
@@ -207,10 +207,11 @@ class TaskRunView(View):
 
     def show(self) -> None:
         with self._lock:
-            held, self._held = self._held or (), None
-            self._send(Running(timestamp=self.began))
-            for level, text, arguments in held:
-                self.log(level, text, *arguments)
+            if (held := self._held) is not None:
+                self._held = None
+                self._send(Running(timestamp=self.began))
+                for level, text, arguments in held:
+                    self.log(level, text, *arguments)
 
     def end(self, state: State[Any]) -> None:
         if not self.is_hidden:
@@ -223,6 +224,8 @@ class TaskRunView(View):
 
     def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
         with self._lock:
+            if self.is_shown_by_any_line and level >= logging.INFO:
+                self.show()
             if self._held is None:
                 super().log(level, msg, *args)
             elif level < logging.WARNING:

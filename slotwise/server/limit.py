@@ -8,9 +8,11 @@ import shlex
 import threading
 import time
 import uuid
+from bisect import insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import httpx
 from prefect.client.orchestration import get_client
@@ -32,6 +34,35 @@ LOCKED = 423
 _MAY_HAVE_ARRIVED = (0, 502, 504)
 
 
+class _Line:
+    """The units that wait for one limit in this process, where a backfill has several runs."""
+
+    def __init__(self) -> None:
+        self.asking, self._changed, self._numbers = threading.Lock(), threading.Condition(), count()
+        self._places: list[tuple[float, int]] = []
+
+    @contextmanager
+    def standing(self, priority: float) -> Iterator[Callable[[float], bool]]:
+        """Gives a function that waits up to some seconds to be first, and says whether it is."""
+        place = (-priority, next(self._numbers))
+
+        def is_first(seconds: float) -> bool:
+            with self._changed:
+                return self._changed.wait_for(lambda: self._places[0] == place, seconds)
+
+        with self._changed:
+            insort(self._places, place)
+        try:
+            yield is_first
+        finally:
+            with self._changed:
+                self._places.remove(place)
+                self._changed.notify_all()
+
+
+_lines: dict[str, _Line] = {}
+
+
 class SharedLimit:
     """`root` is the flow run that holds the slots.
 
@@ -42,22 +73,25 @@ class SharedLimit:
     def __init__(self, name: str, root: FlowRun, stop: Stop) -> None:
         self._name, self._root, self._stop, self._client = name, root, stop, get_client(sync_client=True)
         self._prefix, self._locks = f"slotwise-limit-{digest(name)}-", Locks(self._client, stop)
-        self._asking, self._checked_at = threading.Lock(), float("-inf")
+        self._line, self._checked_at = _lines.setdefault(name, _Line()), float("-inf")
         # The holders that the log has named. This run itself is not worth a line.
         self._named: set[str | None] = {str(root.id)}
         with self._explaining_errors(stop):
             self._read(stop)
 
-    def take(self, stop: Stop) -> Lock | None:
+    def take(self, stop: Stop, priority: float) -> Lock | None:
         """Wait for one of the limit's slots. After a stop there is none."""
         # One unit asks at a time, and often, because Prefect's own wait ignores a stop and ends up to 30 s late.
-        with self._asking, self._explaining_errors(stop):
+        with self._line.standing(priority) as is_first, self._explaining_errors(stop):
             while not stop.is_set():
-                limit = self._read(stop)
-                if limit.active and limit.active_slots >= limit.limit:
-                    self._check_holders(limit.active_slots, stop)
-                elif lock := self._ask():
-                    return lock
+                if not is_first(ASK_SECONDS):
+                    continue
+                with self._line.asking:
+                    limit = self._read(stop)
+                    if limit.active and limit.active_slots >= limit.limit:
+                        self._check_holders(limit.active_slots, stop)
+                    elif lock := self._ask():
+                        return lock
                 stop.wait(ASK_SECONDS)
         return None
 

@@ -18,7 +18,7 @@ from prefect.utilities.callables import get_call_parameters
 from slotwise.common.logs import log_to
 from slotwise.common.stop import current_stop
 from slotwise.compat.parameters import validated
-from slotwise.server.display import current_view
+from slotwise.server.display import TaskRunView, current_view
 from slotwise.server.requests import patiently
 
 
@@ -26,6 +26,8 @@ def call_subflow(flow: Flow[..., Any], options: Mapping[str, Any]) -> Any:
     """The run is nested under the current view, whose name it takes."""
     view, stop = current_view(), current_stop()
     assert view
+    if isinstance(view, TaskRunView):
+        view.show()
     flow = flow.with_options(persist_result=False, validate_parameters=False)
     parameters = validated(flow, get_call_parameters(flow.fn, (), dict(options)))
     # Prefect ties a subflow to its parent through a task run that stands for the subflow.

@@ -170,6 +170,7 @@ class SimulatedCall(PipelineCall):
 
         # One of the editions also has another target, as when an edit names another pipeline of the factory.
         target = f"{task.kind} {' v2' in json.dumps(task.options)}"
+        work.adapter_key = work.adapter_key and work.adapter_key + target
         if task.kind in IN_PROCESS:
             return replace(work, poll=1.0, adapter=partial(Local, self.service, task.name, text_of))
         return replace(work, poll=1.0, adapter=partial(Remote, self.service, task.kind, target, text_of))

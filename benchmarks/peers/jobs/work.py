@@ -4,6 +4,7 @@ import json
 import os
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 SLOTS = 4
 
@@ -23,3 +24,20 @@ def nap(seconds: float) -> None:
     time.sleep(seconds)
     with Path(os.environ["PEER_MARKS"]).open("a") as marks:
         marks.write(f"{start} {time.time()}\n")
+
+
+class Node(NamedTuple):
+    """One sleep of a graph. `priority` is the longest path from it to the end, by the night before."""
+
+    name: str
+    seconds: float
+    needs: list[str]
+    pool: str
+    priority: int
+
+
+def graphs() -> dict[str, tuple[dict[str, int], list[Node]]]:
+    """Each graph's pools with their sizes, and its nodes. Every node comes after those that it needs."""
+    file = os.environ.get("PEER_GRAPHS")
+    found = json.loads(Path(file).read_text()) if file else {}
+    return {name: (pools, [Node(*node) for node in nodes]) for name, (pools, nodes) in found.items()}

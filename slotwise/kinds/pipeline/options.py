@@ -101,10 +101,7 @@ class OtherPipeline(Kind):
             [source] = load([Path(key[0]).expanduser()], key[1] and Path(key[1]))
             caller.loaded[key] = source.pipeline.parameters, TaskGraph(plan_of(source), source.path.parent)
         declared, graph = caller.loaded[key]
-        defaults = {
-            name: None if each.default is None else each.parse(each.default)
-            for name, each in declared.items()
-        }
+        defaults = {name: each.typed_default for name, each in declared.items()}
         shared, own = filling.parameters(takes_null=False)
         work = filling.work(None, (), shared=shared, parameters=own, concurrency=4, takes_a_slot=False)
         values = laid_over(work, task.policy, graph.plan.name, list(declared), partial(values_for, declared))

@@ -1,11 +1,14 @@
-"""The process of a `python` task: `child.py VALUES_MODULE MASKING_MODULE FOLDER SECRETS_PIPE`.
+"""The fork server of a `python` task: `child.py VALUES_MODULE MASKING_MODULE SOCKET`.
 
-It imports nothing else of slotwise, to start quickly.
+It forks a process for each call, which is ten times as quick as starting Python. It imports none of the user's code,
+so no call sees what another has done, and nothing else of slotwise.
 """
 
+import gc
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 import traceback
@@ -14,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CoroutineType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 
 def main(values: ModuleType, folder: Path) -> None:
@@ -83,24 +86,67 @@ class _BlockWatcher:
         block_class.__init__ = initialise_and_hide
 
 
-def _report_secrets(masking: ModuleType, pipe: int) -> None:
-    """The flow's process masks all that this one prints, so it is told of a secret before the function has it."""
-    os.set_inheritable(pipe, False)
-    file = os.fdopen(pipe, "w")
-    masking.listeners.append(lambda secret: print(json.dumps(secret), file=file, flush=True))
+def _tell(channel: socket.socket, **news: object) -> None:
+    channel.sendall(json.dumps(news).encode() + b"\n")
+
+
+def _serve(requests: socket.socket) -> list[int]:
+    """Returns only in a new process, with the files of its call. The server itself ends when the socket closes."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.freeze()
+    with requests:
+        while files := socket.recv_fds(requests, 1, 2)[1]:
+            if not os.fork():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return files
+            for file in files:
+                os.close(file)
+    os._exit(0)
+
+
+def _watch(function: int, channel: socket.socket) -> NoReturn:
+    """Report how the function's process ends, and then end whatever it has left running."""
+
+    def end_with_the_flow() -> None:
+        # The channel closes when the flow's process dies. Left alive, the function would run beside its own retry.
+        try:
+            channel.recv(1)
+        finally:
+            os.killpg(0, signal.SIGKILL)
+
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=end_with_the_flow).start()
+    try:
+        _tell(channel, group=os.getpid())
+        _tell(channel, code=os.waitstatus_to_exitcode(os.waitpid(function, 0)[1]))
+    finally:
+        os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+
+def _fork_a_call(requests: socket.socket, masking: ModuleType) -> Path:
+    """Returns in the process of each call, with that call's folder."""
+    output, file = _serve(requests)
+    os.setsid()
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output, stream.fileno())
+    os.close(output)
+    channel = socket.socket(fileno=file)
+    channel.set_inheritable(False)
+    with channel.makefile() as lines:
+        request = json.loads(lines.readline())
+    # The function's `finally` blocks then run on a cancel.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    if function := os.fork():
+        _watch(function, channel)
+    os.environ.update(request["secrets"])
+    # The flow's process masks all that this one prints, so it is told of a secret before the function has it.
+    masking.listeners.append(lambda secret: _tell(channel, secret=secret))
     sys.meta_path.insert(0, _BlockWatcher(masking))
-
-
-def _end_with_the_flow(pipe: int) -> None:
-    """The pipe closes when the flow's process dies. Left alive, the function would run beside its own retry."""
-    os.read(pipe, 1)
-    os.killpg(0, signal.SIGKILL)
+    return Path(request["folder"])
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_the_flow, args=[os.dup(0)], daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # The function's `finally` blocks then run on a cancel.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    _report_secrets(_load("slotwise.common.masking", Path(sys.argv[2])), int(sys.argv[4]))
-    main(_load("slotwise_values", Path(sys.argv[1])), Path(sys.argv[3]))
+    _masking = _load("slotwise.common.masking", Path(sys.argv[2]))
+    _values = _load("slotwise_values", Path(sys.argv[1]))
+    main(_values, _fork_a_call(socket.socket(fileno=int(sys.argv[3])), _masking))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from slotwise.common.digest import digest
 from slotwise.engine.units import Work
 from slotwise.kinds.python.source import Function, bound_names, code_of, functions_in, with_imports
 from slotwise.pipelines.language import values as v
@@ -17,6 +18,8 @@ from slotwise.pipelines.language.filling import Filling
 from slotwise.pipelines.language.kinds import Kind
 from slotwise.pipelines.language.problems import Problem, suggest
 from slotwise.service import Adapter
+from slotwise.services.containers.policy import check_env
+from slotwise.services.containers.values import Secret, Variable
 from slotwise.values.references import picks
 
 
@@ -27,6 +30,10 @@ class Python(Kind):
         str, v.matching(r"[^$]+\.py:[^\W\d]\w*", "a function", "Write FILE.py:NAME, such as steps.py:report.")
     ] = Field(description="FILE.py:NAME, where the file lies beside the YAML file.")
     param: v.Param | None = Field(default=None, description="Its keyword arguments.")
+    env: dict[Variable, v.Text] | None = Field(default=None, description="Environment variables.")
+    secrets: dict[Variable, Secret] | None = Field(
+        default=None, description="Variables that hold secrets, each as SECRET/KEY."
+    )
 
     @classmethod
     def takes_item(cls, place: Place) -> bool:
@@ -34,6 +41,7 @@ class Python(Kind):
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: object) -> Iterator[Problem]:
+        yield from check_env(task, kind)
         name, _, function = (task.literal(kind, "function") or "").rpartition(":")
         if not (name.endswith(".py") and is_bundled(name)):
             return
@@ -68,18 +76,26 @@ class Python(Kind):
     @classmethod
     def work(cls, filling: Filling) -> Work:
         shared, own = filling.parameters()
-        takes_bare_item = filling.has_bare_items and not picks(filling.task.options.get("param"))
+        options = filling.task.options
+        takes_bare_item = filling.has_bare_items and not picks(options.get("param"))
+        env = filling.scope.fill(options.get("env", {}))
+        target = (*_function(options, filling.call.folder), takes_bare_item, env, options.get("secrets", {}))
 
         def adapter() -> Adapter:
             from slotwise.kinds.python.adapter import FunctionAdapter
 
-            return FunctionAdapter(
-                filling.target, *_function(filling.task.options, filling.call.folder), takes_bare_item
-            )
+            return FunctionAdapter(filling.target, *target)
 
-        inputs = [item.values for item in own]
         return filling.work(
-            shared, inputs, adapter=adapter, shared=shared, parameters=own, concurrency=4, poll=0.05
+            [shared, env] if env else shared,
+            [item.values for item in own],
+            adapter=adapter,
+            # With variables that may differ for each item, a fork server would be kept for each.
+            adapter_key=digest(*target) if env == options.get("env", {}) else None,
+            shared=shared,
+            parameters=own,
+            concurrency=4,
+            poll=0.05,
         )
 
 

@@ -40,7 +40,7 @@ def generate(source: PipelineFile, folder: Path) -> str:
                 **dict(each),
                 "name": name,
                 "annotation": each.annotation,
-                "default": None if each.default is None else each.parse(each.default),
+                "default": each.typed_default,
             }
             for name, each in pipeline.parameters.items()
         ],

@@ -71,6 +71,10 @@ class Parameter(v.Model):
         return value
 
     @property
+    def typed_default(self) -> Any:
+        return None if self.default is None else self.parse(self.default)
+
+    @property
     def annotation(self) -> str:
         """Its type in generated code."""
         return f"Literal{list(map(self._typed, self.choices))}" if self.choices else TYPES[self.type][1]

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from slotwise.common.errors import SlotwiseError
 from slotwise.engine.units import Work
 from slotwise.pipelines.language import values as v
-from slotwise.pipelines.language.document import Map, Place, at
+from slotwise.pipelines.language.document import Place
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.filling import Filling
 from slotwise.pipelines.language.kinds import Kind, given
@@ -20,7 +20,13 @@ from slotwise.service import Adapter
 from slotwise.services.containers.entrypoint import TOKEN, USER
 from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
-from slotwise.services.containers.policy import check_image, check_pod, check_shell_text, check_variables
+from slotwise.services.containers.policy import (
+    check_env,
+    check_image,
+    check_pod,
+    check_reserved_names,
+    check_shell_text,
+)
 from slotwise.services.containers.program import Program
 from slotwise.services.containers.values import Image, Inside, Label, Repository, Resources, Secret, Variable
 from slotwise.values.items import Item
@@ -70,14 +76,11 @@ class Container(Kind):
 
     @classmethod
     def check(cls, task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
-        env, secrets = at(task.node, kind, "env"), at(task.node, kind, "secrets")
-        for name in env.keys() & secrets.keys() if isinstance(env, Map) and isinstance(secrets, Map) else ():
-            what = f"{task.title} sets {name} in both env and secrets"
-            yield task.problem([kind, "env", name], what, "Keep one of them.")
         yield from check_image(task, kind, platform)
         yield from check_pod(task, kind, platform)
         yield from check_shell_text(task, kind)
-        yield from check_variables(task, kind)
+        yield from check_env(task, kind)
+        yield from check_reserved_names(task)
 
     @classmethod
     def definition(cls, options: Mapping[str, Any], folder: Path) -> object:

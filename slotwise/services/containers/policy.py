@@ -66,7 +66,11 @@ def check_shell_text(task: Entry, kind: str) -> Iterator[Problem]:
                 )
 
 
-def check_variables(task: Entry, kind: str) -> Iterator[Problem]:
+def check_env(task: Entry, kind: str) -> Iterator[Problem]:
+    env, secrets = at(task.node, kind, "env"), at(task.node, kind, "secrets")
+    for name in env.keys() & secrets.keys() if isinstance(env, Map) and isinstance(secrets, Map) else ():
+        what = f"{task.title} sets {name} in both env and secrets"
+        yield task.problem([kind, "env", name], what, "Keep one of them.")
     for place, text in scalars(at(task.node, kind, "env"), kind, "env"):
         if CHOOSES_CODE.fullmatch(name := str(place[-1])) and any(
             _is_data(e, task) for e in expressions(text)
@@ -75,7 +79,10 @@ def check_variables(task: Entry, kind: str) -> Iterator[Problem]:
             yield task.problem(
                 place, what, "Write the value out, or take it from a parameter or from `vars`."
             )
-    # A name that is written here and that no expression reads can only have been meant as a variable.
+
+
+def check_reserved_names(task: Entry) -> Iterator[Problem]:
+    """A name that is written here and that no expression reads can only have been meant as a variable."""
     where, items = task.items()
     fields = task.item_fields if isinstance(items, Seq) else None
     for name in _reserved_and_unread("item", fields, task.node):

@@ -14,21 +14,17 @@ from pathlib import Path
 from typing import IO, Any
 
 import psutil
-from prefect.blocks.system import Secret
 from prefect.settings import get_current_settings
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.registry import is_secret_reference
-from slotwise.secrets import load_block, resolve
 from slotwise.service import Adapter, Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status
 from slotwise.services.containers import entrypoint
 from slotwise.services.containers.output import LONGEST_LINE, Output
 from slotwise.services.containers.program import OUTPUT, Program, read_output
-from slotwise.services.containers.secrets import RunSecrets
+from slotwise.services.containers.secrets import RunSecrets, from_a_block
 from slotwise.services.local import supervisor
 from slotwise.state.ledger.outputs import MOST_BYTES, too_large
-from slotwise.values.codec import as_text
 from slotwise.values.references import Scope
 
 KEPT_SECONDS = 30 * 24 * 3600
@@ -46,12 +42,12 @@ class LocalAdapter(Adapter):
         self.target = (
             f"{checkout.get('main_file')} of {checkout.get('repository')} ({digest(program.as_json())[:8]})"
         )
-        self._secrets = RunSecrets({}, _secret)
+        self._secrets = RunSecrets({}, from_a_block)
         self._outputs: dict[str, Output] = {}
         self._read: dict[str, int] = {}
 
     def check(self, concurrency: int) -> None:
-        self._secrets = RunSecrets(self._program.secrets, _secret)
+        self._secrets = RunSecrets(self._program.secrets, from_a_block)
         self._secrets.current()
         for end in self._root.glob("*/end"):
             with suppress(OSError):
@@ -176,18 +172,6 @@ def reopen(host: str, root: str) -> LocalAdapter:
     job = LocalAdapter(Program(), Scope({}))
     job.address, job._root = {"host": host, "root": root}, Path(root)
     return job
-
-
-def _secret(reference: str) -> str:
-    if is_secret_reference(reference):
-        return resolve(reference)
-    name, key = reference.split("/")
-    value = load_block(Secret, name).get()
-    if not isinstance(value, dict):
-        return as_text(value)
-    if key not in value:
-        raise SlotwiseError(f"The block secret/{name} has no key {key!r}.", f"It has: {', '.join(value)}.")
-    return as_text(value[key])
 
 
 def _take(lock: IO[str], mode: int) -> bool:

@@ -12,7 +12,7 @@ from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.files import UTF_8
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
-from slotwise.engine.fan_out import InParts
+from slotwise.engine.in_parts import InParts
 from slotwise.engine.loop import Loop
 from slotwise.engine.results import Run
 from slotwise.service import Attempt, NotFound, OutcomeUnknown, Parameters, Phase, Status

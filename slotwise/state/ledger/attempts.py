@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -25,7 +25,7 @@ class Attempts:
     """An entry is one occurrence of one item, or one part of that.
 
     `hands_over` says, given the cause of `stop`, whether the remote runs are to be left for another process.
-    `can_wait` says that the service finds an attempt's run for certain, so no slot waits while its id is stored.
+    `can_wait` names the facts that a later process is certain to find again, so no slot waits while they are stored.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Attempts:
         fan_out: FanOut,
         stop: Stop,
         hands_over: Callable[[BaseException | None], bool] = lambda _: False,
-        can_wait: bool = False,
+        can_wait: Collection[str] = (),
     ) -> None:
         self._can_wait = can_wait
         self._writer, self._fan_out, self._stop, self._hands_over = writer, fan_out, stop, hands_over
@@ -144,7 +144,7 @@ class Attempts:
         setattr(record, fact, value)
         records = [fact_record(self._fan_out.namespace, record.entry, record.number, fact, value)]
         # A start that was answered this soon after a confirmation is one that any new owner waits for and finds.
-        if self._can_wait and (fact == "end" or (fact == "run" and self._writer.is_confirmed)):
+        if fact in self._can_wait and (fact == "end" or self._writer.is_confirmed):
             self._writer.submit(records, can_wait=True)
             return
         # Only the intent is needed for safety, because a later process can ask the service for the rest.

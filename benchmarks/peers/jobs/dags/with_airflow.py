@@ -3,7 +3,7 @@
 from typing import Any
 
 import work
-from airflow.sdk import dag, task
+from airflow.sdk import DAG, dag, task
 
 
 @dag
@@ -51,3 +51,11 @@ def warmup() -> None:
 etl()
 fanout()
 warmup()
+
+for name, (_, nodes) in work.graphs().items():
+    with DAG(name, max_active_tasks=1000):
+        ends: dict[str, Any] = {}
+        for node in nodes:
+            keys = {"pool": node.pool, "priority_weight": node.priority, "weight_rule": "absolute"}
+            ends[node.name] = task(work.nap, task_id=node.name, **keys)(node.seconds)
+            ends[node.name] << [ends[need] for need in node.needs]
