@@ -24,6 +24,7 @@ jobs:
       - run: pip install --constraint requirements.lock .
       # Naming the platform file keeps a nearer platform.yaml from replacing the policy.
       - run: slotwise pipeline check deployments/pipelines --platform deployments/platform.yaml
+      - run: slotwise pipeline test deployments/pipelines --platform deployments/platform.yaml
       - run: slotwise pipeline build deployments/pipelines --platform deployments/platform.yaml --check
       - if: github.event_name == 'push'
         run: slotwise pipeline deploy deployments/pipelines --platform deployments/platform.yaml --prune

@@ -20,6 +20,7 @@ from slotwise.pipelines.build.run import asker_for, flow_of
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.schedule import deployed_backfill
 from slotwise.pipelines.schedule.environment import Environment
+from slotwise.pipelines.schedule.grid_artifact import update_grid
 from slotwise.pipelines.schedule.ticks import KEEP
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.state.ledger.task_records import NOT_STARTED, RUNNING
@@ -70,6 +71,7 @@ def run_backfill(
         try:
             if how == "here":
                 asker.backfill(ticks, min(concurrency, most), lambda: _show_progress(ticks))
+                update_grid(asker.ticks)
             else:
                 _watch(asker, ticks)
         finally:

@@ -7,12 +7,14 @@ from slotwise import registry
 
 # The commands that belong to no service: where each is, and its line in `slotwise --help`.
 OWN = {
-    "pipeline": ("pipeline:pipeline", "Check, build, run and deploy pipelines written in YAML."),
+    "pipeline": ("pipeline:pipeline", "Check, test, build, run and deploy pipelines written in YAML."),
     "import": ("importing:importing", "Turn another tool's pipelines into slotwise's."),
     "runs": ("runs:runs", "List the recent runs, with the counts of their items."),
     "status": ("status:status", "Show where each task and item of a run stands, also after a kill."),
+    "grid": ("grid:grid", "Show a pipeline's tasks by its ticks."),
     "logs": ("logs:logs", "Print the log of a run, or of one task or item."),
     "resume": ("resume:resume", "Continue a run with its own arguments."),
+    "mark": ("mark:mark", "Overrule how a task or an item has ended."),
     "cancel": ("cancel:cancel", "Cancel a run, and the remote runs that it has going."),
     "recovery": ("recovery:recovery", "Let another worker take over a deployed run that has died."),
     "doctor": ("doctor:doctor", "Check the server, the work pool, its workers and each saved block."),

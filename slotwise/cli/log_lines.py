@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 from uuid import UUID
 
@@ -13,8 +13,8 @@ from prefect.client.schemas import FlowRun, TaskRun
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.client.schemas.sorting import LogSort
 
-from slotwise.common.errors import SlotwiseError
-from slotwise.engine.overview import Overview
+from slotwise.cli.naming import Names
+from slotwise.engine.overview import Overview, StatusRow
 from slotwise.server.run_tree import flow_runs_under, pages, task_runs_of
 
 FOLLOW_SECONDS = 1.0
@@ -32,8 +32,11 @@ class LogLine(NamedTuple):
 
 
 class LogReader:
-    def __init__(self, client: SyncPrefectClient, root: FlowRun, task: str | None) -> None:
+    def __init__(
+        self, client: SyncPrefectClient, root: FlowRun, task: str | None, items: Sequence[str]
+    ) -> None:
         self._client, self._task, self._overview = client, task, Overview(root)
+        self._items = items
         self._seen: set[UUID] = set()
         self._newest: datetime | None = None
         self._task_runs: dict[UUID | None, str] = {}
@@ -73,19 +76,34 @@ class LogReader:
         """A test, on a line's flow run and task run, of whether it belongs to the task."""
         if self._task is None:
             return lambda *_: True
-        subflows = flow_runs_under(self._client, [run for run in flow_runs if run.name == self._task])
         task_runs = list(task_runs_of(self._client, flow_runs))
-        named = {run.id for run in task_runs if run.name == self._task}
-        items = {run.id for run in task_runs if not named.isdisjoint(_parents(run))}
-        wanted = {run.id for run in subflows} | named | items
+        wanted = set() if self._items else self._under({self._task}, flow_runs, task_runs)
         if not wanted:
-            rows = self._overview.rows(ask_services=False)
-            if not any(self._task in (row.task, row.item) for row in rows):
-                raise SlotwiseError(
-                    f"The run has no task or item {self._task!r}.",
-                    f"`slotwise status {self._overview.flow_run.id}` lists them.",
-                )
+            rows = Names(self._overview, self._overview.rows(ask_services=False)).rows(
+                self._task, self._items
+            )
+            under = cache(lambda *names: self._under({*names}, flow_runs, task_runs))
+            wanted = wanted.union(*(_of_row(row, under, task_runs) for row in rows))
         return lambda *ids: not wanted.isdisjoint(ids)
+
+    def _under(self, names: set[str], flow_runs: list[FlowRun], task_runs: list[TaskRun]) -> set[UUID]:
+        """The runs of those names, and all the runs that lie in them."""
+        found = {run.id for run in flow_runs_under(self._client, [r for r in flow_runs if r.name in names])}
+        found |= {run.id for run in task_runs if run.name in names}
+        while inner := {run.id for run in task_runs if not found.isdisjoint(_parents(run))} - found:
+            found |= inner
+        return found
+
+
+def _of_row(row: StatusRow, under: Callable[..., set[UUID]], task_runs: list[TaskRun]) -> set[UUID]:
+    """The runs that show a row's work: those of its name, inside those of its task."""
+    *outer, task = row.task.split("/")
+    is_step = row.key is None and row.item is not None
+    inside = under(outer[-1] if is_step else task, row.task)
+    if row.item in (None, "run"):
+        return inside
+    name = f"{row.item}: {task}" if is_step else row.item
+    return {run.id for run in task_runs if run.name == name and inside & {run.id, run.flow_run_id}}
 
 
 def _parents(run: TaskRun) -> list[UUID | None]:

@@ -10,7 +10,7 @@ def logs(
     flow_run: str,
     task: str | None = None,
     /,
-    *,
+    *item: str,
     follow: bool = False,
     environment: str | None = None,
     format: Format = "table",
@@ -24,7 +24,9 @@ def logs(
     flow_run
         The flow run's id or name.
     task
-        A task or an item, as `slotwise status` names it.
+        A task, or a step as TASK.STEP.
+    item
+        One of its items: the value of its key, or FIELD=VALUE.
     follow
         Go on printing new lines until the run ends.
     environment
@@ -39,7 +41,7 @@ def logs(
     from slotwise.cli.server import prefect_server
 
     with prefect_server(), get_client(sync_client=True) as client:
-        reader = LogReader(client, find_root(client, flow_run, environment), task)
+        reader = LogReader(client, find_root(client, flow_run, environment), task, item)
         lines = reader.follow(sys.stdout.flush) if follow else reader.new_lines()
         if format != "table":
             write_rows(LogLine._fields, (line._replace(time=line.time.isoformat()) for line in lines), format)  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 pipeline = App(
     name="pipeline",
-    help="Check, build, run and deploy pipelines written in YAML.\n\n"
+    help="Check, test, build, run and deploy pipelines written in YAML.\n\n"
     "Example: `slotwise pipeline new nightly`, then `slotwise pipeline run nightly.yaml`",
 )
 
@@ -47,6 +47,30 @@ def check(*paths: Paths, platform: PlatformFile = None) -> None:
     from slotwise.pipelines.language.sources import load
 
     print(f"{count(len(load(paths or HERE, platform)), 'pipeline')} checked: no problems.")
+
+
+@pipeline.command
+def test(*paths: Paths, platform: PlatformFile = None, format: Literal[Format, "junit"] = "table") -> None:
+    """Run each NAME.test.yaml against the NAME.yaml beside it, with no server and on a simulated clock.
+
+    Example: `slotwise pipeline test deployments --format junit`
+
+    Parameters
+    ----------
+    format
+        How to print the result.
+    """
+    from slotwise.pipelines.cases.report import as_junit, results_of
+
+    results = results_of(paths or HERE, platform)
+    if format == "junit":
+        print(as_junit(results))
+    else:
+        rows = ((str(each.file), each.name, "FAILED" if each.misses else "ok") for each in results)
+        write_rows(["file", "case", "result"], rows, format)
+    if missed := [each for each in results if each.misses]:
+        lines = [str(miss) for each in missed for miss in each.misses]
+        raise SlotwiseError("\n".join([f"{len(missed):,} of {count(len(results), 'case')} failed.", *lines]))
 
 
 @pipeline.command
@@ -88,6 +112,7 @@ def run(
     *,
     param: Values = None,
     date: str | None = None,
+    file: Tasks = None,
     resume: bool = False,
     start: Annotated[Tasks, Parameter(name="--from")] = None,
     only: Tasks = None,
@@ -108,6 +133,8 @@ def run(
         A YAML file, or a folder with one pipeline in it.
     date
         Run for the schedule's tick on this date, and not for now.
+    file
+        A path for `run.files`, as a file trigger would give it. Repeatable.
     resume
         Continue the newest earlier run with the same parameters, running only what did not succeed.
     start
@@ -128,6 +155,8 @@ def run(
     again = start or only or []
     if rerun and (resume or again or not date):
         raise UsageError("--rerun goes with --date, and not with --resume, --from or --only.")
+    if file and (date or resume or again):
+        raise UsageError("--file is for a new run, and does not go with --date.")
     if keep_changed and not (resume or again):
         raise UsageError("--keep-changed goes with --resume.")
     if plan and (resume or again):
@@ -156,7 +185,7 @@ def run(
     failure = None
     try:
         with prefect_server():
-            runs = running.run(source, platform, given, time, request, rerun, run_anyway)
+            runs = running.run(source, platform, given, time, request, rerun, run_anyway, file or [])
     except RunsFailed as error:
         failure, runs = error, list(error.runs)
     columns = ["task", "state", "duration", *([] if format == "table" else ["error"])]
@@ -267,7 +296,7 @@ def deploy(
 
 
 @pipeline.command
-def schema(*, platform: bool = False) -> None:
+def schema(*, platform: bool = False, test: bool = False) -> None:
     """Print the JSON Schema of a pipeline file, for editors.
 
     Example: `slotwise pipeline schema > pipeline.schema.json`
@@ -276,16 +305,23 @@ def schema(*, platform: bool = False) -> None:
     ----------
     platform
         Print that of platform.yaml instead.
+    test
+        Print that of a NAME.test.yaml instead.
     """
+    from slotwise.pipelines.cases.spec import Cases
     from slotwise.pipelines.language.platform import platform_model
     from slotwise.pipelines.language.spec import json_schema, pipeline_model
 
-    print(json.dumps(json_schema(platform_model() if platform else pipeline_model()), indent=2))
+    print(
+        json.dumps(
+            json_schema(Cases if test else platform_model() if platform else pipeline_model()), indent=2
+        )
+    )
 
 
 @pipeline.command
 def new(path: Path, /) -> None:
-    """Write a starter pipeline that runs as it is.
+    """Write a starter pipeline that runs as it is, and its first test.
 
     Example: `slotwise pipeline new nightly`
 

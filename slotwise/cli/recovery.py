@@ -27,7 +27,8 @@ def on(*, after: int = 90, format: Format = "table") -> None:
     """
     from prefect.settings import get_current_settings
 
-    from slotwise.server.recovery import LEAST_SECONDS, MOST_SECONDS
+    from slotwise.server.automations import LEAST_SECONDS
+    from slotwise.server.recovery import MOST_SECONDS
 
     if not LEAST_SECONDS <= after <= MOST_SECONDS:
         raise UsageError(f"--after must be from {LEAST_SECONDS} to {MOST_SECONDS:,} seconds, not {after}.")

@@ -61,7 +61,7 @@ def resume(
     with prefect_server(), get_client(sync_client=True) as client:
         overview = Overview(find_root(client, flow_run, environment, must_be_sure=True))
         run = overview.flow_run
-        if run.state and run.state.is_completed() and not (start or plan):
+        if run.state and run.state.is_completed() and not (start or plan or overview.contents.has_new_marks):
             _say(f"The run {run.name!r} has succeeded, so there is nothing to continue.")
             return print_status(overview, format, advise=False)
         with deployed_pipeline(client, run) if run.work_pool_name else local_flow(client, overview) as flow:

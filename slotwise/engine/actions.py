@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 from slotwise.common.stop import Stop
 from slotwise.engine.order import Order
-from slotwise.engine.results import Run
 from slotwise.engine.units import PipelineRun, TaskRun, Unit
-from slotwise.state.ledger.records import Record
 from slotwise.values.references import Scope
 
 
@@ -21,14 +19,6 @@ class Opened(NamedTuple):
     running: Collection[int] = ()
     # The labels of the items that are no longer listed, but still run.
     removed: Sequence[str] = ()
-
-
-class Outcome(NamedTuple):
-    """How an attempt ended, with those of its outputs that some expression reads, and where they are stored."""
-
-    run: Run
-    result: dict[str, Any] | None = None
-    stored: Record | None = None
 
 
 @dataclass(eq=False)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.engine.actions import Observer, Outcome, ReturnLease, TakeLease, Try
+from slotwise.engine.actions import Observer, ReturnLease, TakeLease, Try
 from slotwise.engine.keeping import record_unit
+from slotwise.engine.marks import settle
 from slotwise.engine.order import Order
 from slotwise.engine.plan import RETRY_SECONDS
-from slotwise.engine.results import Run
+from slotwise.engine.results import Outcome, Run
 from slotwise.engine.retry import explained, retry_line
 from slotwise.engine.routines import Event, Routine, Routines
 from slotwise.engine.slots import Queue, Ready, Slots
@@ -50,13 +51,14 @@ class Dispatcher:
         # For each task that is getting ready, a queue whose one entry stands for its first unit.
         self._reserved: dict[TaskRun, Queue[Unit]] = {}
         self._in_slots: set[Unit] = set()
+        self._unfinished: set[Unit] = set()
         # The tasks whose queues must be looked at again. Any thread that sets a stop adds to it.
         self._changed: deque[TaskRun] = deque()
 
     def run(self, task: TaskRun, order: Order, is_delayed: bool) -> Routine[None]:
         """Take each unit that is not kept to its end. `is_delayed` says that they first wait as for a retry."""
         listed = (task.units[position] for position in order.order)
-        units = [*(unit for unit in listed if unit.past != Past.KEPT or task.work.calls), *task.removed]
+        units = [*filter(_has_work, listed), *task.removed]
         # What is running already takes the first slots, so that it counts against the limits.
         units.sort(key=lambda unit: unit.past not in _UNDER_WAY)
         self._observer.units_queued(task, order, units)
@@ -66,6 +68,7 @@ class Dispatcher:
         own, is_sequential = Slots(order.slots), task.spec.policy.sequential
         queue = Queue([] if is_delayed else units, own, task.shared_limits, is_sequential)
         self._tasks[task] = _Units(queue, len(units), _expected_seconds(order))
+        self._unfinished.update(units)
         task.stop.when_set(partial(self._changed.append, task))
         self._changed.append(task)
         for unit in units if is_delayed else []:
@@ -121,6 +124,30 @@ class Dispatcher:
         if (item := step.pipeline.item) and not item.task.spec.policy.sequential:
             self.free_the_slot(item)
 
+    def overrule(self, unit: Unit, verdict: Outcome) -> None:
+        """Give the unit that outcome. If it is running, its attempt is cancelled first."""
+        unit.verdict = verdict
+        if unit.called:
+            unit.called.stop.set("It has been marked")
+        if unit not in self._unfinished:
+            settle(unit, self._history)
+        elif (unit.failures or unit.past not in _UNDER_WAY) and self._tasks[unit.task].queue.remove(unit):
+            settle(unit, self._history)
+            self._changed.append(unit.task)
+            self._finish(unit)
+
+    def queue_again(self, unit: Unit) -> bool:
+        """Have a unit that has ended looked into once more. Returns False where that cannot be done now."""
+        units = self._tasks.get(unit.task)
+        if not (units and units.unfinished) or unit in self._unfinished:
+            return bool(units and unit in units.queue.waiting)
+        unit.past, unit.verdict = Past.UNFINISHED, None
+        units.unfinished += 1
+        units.queue.waiting.appendleft(unit)
+        self._unfinished.add(unit)
+        self._changed.append(unit.task)
+        return True
+
     def announce_retry(self, unit: Unit, error: str | None) -> None:
         self._observer.retrying(unit, retry_line(unit.failures, unit.task.spec.policy, error))
 
@@ -172,9 +199,11 @@ class Dispatcher:
             outcome = Outcome(
                 Run(FAILED if isinstance(error, SlotwiseError) else UNKNOWN, error=explained(error))
             )
-        unit.run, unit.result, unit.stored = outcome
         if lease:
             yield ReturnLease(unit, lease)
+        unit.run, unit.result, unit.stored = outcome
+        if unit.verdict:
+            settle(unit, self._history)
         self.free_the_slot(unit)
         is_retried = outcome.run.state == FAILED and unit.past != Past.REMOVED and unit.take_retry()
         if is_retried:
@@ -201,10 +230,17 @@ class Dispatcher:
     def _finish(self, unit: Unit) -> None:
         units = self._tasks[unit.task]
         units.unfinished -= 1
+        self._unfinished.remove(unit)
         if not units.unfinished:
             self._routines.set(units.finished)
             if unit.task.pipeline.limits and not unit.task.pipeline.item and unit.task.is_awaited:
                 self.reserve_a_slot(unit.task, unit.task.seconds_after)
+
+
+def _has_work(unit: Unit) -> bool:
+    """A pipeline that a kept unit has called is still looked into."""
+    is_open = unit.past != Past.KEPT or bool(unit.task.work.calls)
+    return unit.past in _UNDER_WAY or (is_open and not unit.verdict)
 
 
 def _expected_seconds(order: Order) -> list[float]:

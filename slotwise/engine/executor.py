@@ -15,7 +15,7 @@ from slotwise.compat.signals import ignore_signals
 from slotwise.engine import actions as a
 from slotwise.engine.fan_out import FanOutRun
 from slotwise.engine.managed import ManagedRun
-from slotwise.engine.results import Run
+from slotwise.engine.results import Outcome, Run
 from slotwise.engine.retry import retry_line
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.superseded import follow_to_the_end
@@ -179,7 +179,7 @@ class Executor:
         self._views.retrying(unit, retry_line(unit.failures, policy, run.error))
         return True
 
-    def _close(self, task: TaskRun, action: a.Close) -> dict[int, a.Outcome]:
+    def _close(self, task: TaskRun, action: a.Close) -> dict[int, Outcome]:
         fan_out = self._fan_outs.pop(task, None)
         self._targets.close(task)
         outcomes = fan_out.close(action.kept, self._history.request.keep_changed) if fan_out else {}

@@ -1,13 +1,14 @@
 """Keeping a live run's expected end up to date, and remembering its durations for the next forecast."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from slotwise.common.text import duration
 from slotwise.engine.actions import Observer
 from slotwise.engine.forecast import Load, forecast
 from slotwise.engine.order import Order
+from slotwise.engine.plan import Plan
 from slotwise.engine.units import Past, PipelineRun, TaskRun, Unit
 from slotwise.server.display import ProgressArtifact, View
 from slotwise.state.ledger.records import Record
@@ -15,6 +16,9 @@ from slotwise.state.ledger.task_records import SKIPPED
 from slotwise.state.profiles import MOST_ROWS, Profile, Row, TaskProfile, evenly, save_profile
 
 FIRST_AFTER_SECONDS, SECONDS_BETWEEN = 2.0, 20.0
+# For a listener a forecast is made this often, unless that would take more than a twentieth of the time.
+SECONDS_BETWEEN_FOR_A_LISTENER = 3.0
+MOST_NAMED = 3
 
 
 class ExpectedEnd(Observer):
@@ -31,7 +35,9 @@ class ExpectedEnd(Observer):
         self._running: dict[tuple[Unit, str], float] = {}
         self._began = time.monotonic()
         self._due = self._began + FIRST_AFTER_SECONDS
-        self._artifact = ProgressArtifact(view)
+        self._artifact, self._shown_at = ProgressArtifact(view), float("-inf")
+        # It is told each expected end, and which work is holding the run up.
+        self.listener: Callable[[datetime, str], None] | None = None
 
     def pipeline_began(self, pipeline: PipelineRun) -> None:
         self._root = self._root or pipeline
@@ -61,7 +67,8 @@ class ExpectedEnd(Observer):
         if self._profile and self._root and (now := time.monotonic()) > self._due:
             self._due = float("inf")
             plan, load = self._root.plan, self._load(self._root, now)
-            self._view.background.later(lambda: self._show(now, forecast(plan, self._profile, load).seconds))
+            running = self._longest_running() if self.listener else {}
+            self._view.background.later(lambda: self._make(now, plan, load, running))
 
     def pipeline_ended(self, pipeline: PipelineRun) -> None:
         if pipeline.caller:
@@ -84,9 +91,31 @@ class ExpectedEnd(Observer):
                 found[name] = profile.rows_for(profile.items)
         return found
 
-    def _show(self, at: float, seconds: float) -> None:
-        self._due = time.monotonic() + SECONDS_BETWEEN
-        end = datetime.now(UTC) + timedelta(seconds=at + seconds - time.monotonic())
+    def _longest_running(self) -> dict[str, list[str]]:
+        """For each task, the labels of its running items, those with the most left to do first."""
+        found: dict[str, list[str]] = {}
+        units = {unit: sum(self._left[unit.task].get(unit, {}).values()) for unit, _ in self._running}
+        for unit in sorted((each for each in units if each.task.has_items), key=lambda each: -units[each]):
+            found.setdefault(unit.task.spec.name, []).append(unit.label)
+        return found
+
+    def _make(self, at: float, plan: Plan, load: Load, running: Mapping[str, Sequence[str]]) -> None:
+        began, found = time.monotonic(), forecast(plan, self._profile, load)
+        now, seconds = time.monotonic(), found.seconds
+        self._due = now + (
+            max(SECONDS_BETWEEN_FOR_A_LISTENER, 20 * (now - began)) if self.listener else SECONDS_BETWEEN
+        )
+        end = datetime.now(UTC) + timedelta(seconds=at + seconds - now)
+        if self.listener and (path := [name for name in found.critical_path if load.get(name)]):
+            items = f" ({'; '.join(running[path[0]][:MOST_NAMED])})" if path[0] in running else ""
+            self.listener(
+                end, f"It is held up by {path[0]}{items}{''.join(f', then {name}' for name in path[1:])}."
+            )
+        if now >= self._shown_at + SECONDS_BETWEEN:
+            self._shown_at = now
+            self._show(at, seconds, end)
+
+    def _show(self, at: float, seconds: float, end: datetime) -> None:
         self._write({"type": "expected-end", "value": end.isoformat()})
         share = (at - self._began) / (at - self._began + seconds)
         self._artifact.show(100 * share, f"The run is expected to end at {end:%H:%M:%S} UTC.")

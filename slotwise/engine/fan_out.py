@@ -8,22 +8,24 @@ from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.stop import Stop
-from slotwise.engine.actions import Opened, Outcome
+from slotwise.engine.actions import Opened
 from slotwise.engine.cancel import at_once, log_failed_cancels
 from slotwise.engine.in_parts import InParts
 from slotwise.engine.loop import Loop
+from slotwise.engine.marks import how_to_settle
 from slotwise.engine.order import Order
-from slotwise.engine.parameters import laid_over, order_of
+from slotwise.engine.parameters import laid_over
 from slotwise.engine.plan import Policy
-from slotwise.engine.results import Run
+from slotwise.engine.results import Outcome, Run
 from slotwise.engine.standing import Standing, records_of, standing_of, version_for_task
 from slotwise.engine.superseded import SupersededItems
 from slotwise.engine.targets import Target, Targets, check
+from slotwise.engine.timings import order_of
 from slotwise.engine.units import Past, TaskRun, Unit, Work
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger import outputs
 from slotwise.state.ledger.attempts import MOST_ERROR_CHARACTERS, Attempts
-from slotwise.state.ledger.records import ListedItem
+from slotwise.state.ledger.records import ListedItem, item_of
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, UNKNOWN
 from slotwise.state.ownership import Owner
 from slotwise.values.codec import decode
@@ -71,6 +73,10 @@ class FanOutRun:
             reads_outputs,
             target.poller if target else None,
         )
+        self._running: dict[str, Unit] = {}
+        self.loop.is_withdrawn = lambda entry: bool(
+            (unit := self._running.get(item_of(entry))) and unit.verdict
+        )
         self._is_shared = bool(target and target.is_shared)
         self._superseded = SupersededItems(owner, task.stop, (standing.fan_out.namespace, self.loop))
         self._rows = self._bytes = 0
@@ -112,7 +118,15 @@ class FanOutRun:
             run = self._superseded.follow(old)
             (logger().info if run.succeeded else logger().warning)("It has ended: %s", run.account)
             return Outcome(run)
-        return self._with_result(self._abandon(unit) if self._task.stop.is_set() else self._run(unit, retry))
+        self._running[name := self._standing.items[unit.position].name] = unit
+        try:
+            run = self._abandon(unit) if self._task.stop.is_set() else self._run(unit, retry)
+        finally:
+            del self._running[name]
+        if run.state == UNKNOWN and not self._task.stop.is_set():
+            commands = how_to_settle(unit, self._owner.root.id, self._standing.fan_out.title)
+            run = replace(run, error=f"{run.error}\n  {commands}")
+        return self._with_result(run)
 
     def close(self, kept: Sequence[Unit], keep_changed: bool) -> dict[int, Outcome]:
         """Returns the outcomes of those kept units whose records do not say all that is needed of them."""
@@ -130,9 +144,8 @@ class FanOutRun:
             lacking, at_a_time = list(filter(is_lacking, kept)), min(READS_AT_ONCE, self.opened.order.slots)
             found = dict(each for part in at_once(read, range(min(len(lacking), at_a_time))) for each in part)
             self.loop.attempts.flush()
-            runs = [
-                found[unit.position].run if unit.position in found else unit.run for unit in self._task.units
-            ]
+            units = (unit for unit in self._task.units if not unit.is_skipped)
+            runs = [found[unit.position].run if unit.position in found else unit.run for unit in units]
             if isinstance(self.adapter, InParts) and all(run and run.succeeded for run in runs):
                 self.adapter.deliver([run for run in runs if run])
             return found

@@ -12,7 +12,7 @@ from slotwise.common.stop import Stop
 from slotwise.engine import actions as a
 from slotwise.engine.order import Order, makespan
 from slotwise.engine.plan import Plan, Policy, Task
-from slotwise.engine.results import Run
+from slotwise.engine.results import Outcome, Run
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.units import Call, TaskRun, Unit, Work
 from slotwise.state.history import NoHistory
@@ -166,7 +166,7 @@ class _Clock(a.Observer):
                     scheduler.report(action, _reply(action))
             if not actions:
                 self.now, _, action = heapq.heappop(running)
-                scheduler.report(action, a.Outcome(Run(SUCCEEDED)))
+                scheduler.report(action, Outcome(Run(SUCCEEDED)))
 
     def unit_began(self, unit: Unit) -> None:
         self._began.setdefault(unit.task, self.now)

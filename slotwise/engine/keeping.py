@@ -63,7 +63,11 @@ def check_changes(task: TaskRun, history: History) -> None:
     if not is_chosen(task, history):
         return
     # A run that was going at a kill is followed and then kept, so it counts like one that has succeeded.
-    kept = {u: u.record for u in task.units if u.record and u.record.state in (SUCCEEDED, RUNNING)}
+    kept = {
+        u: u.record
+        for u in task.units
+        if u.record and u.record.state in (SUCCEEDED, RUNNING) and not u.verdict
+    }
     edited = [unit for unit, record in kept.items() if _differ(record.definition, task.spec.definition)]
     differing = [
         unit
@@ -97,6 +101,10 @@ def stands(task: TaskRun, history: History) -> bool:
     if is_whole(task):
         return not task.work.calls and (_is_same_list(task) or not is_chosen(task, history))
     return is_allowed_failure(task, history) or not is_chosen(task, history)
+
+
+def is_real_success(task: TaskRun) -> bool:
+    return bool(task.had_succeeded and task.round.end and not task.round.end.is_marked)
 
 
 def is_whole(task: TaskRun) -> bool:

@@ -52,7 +52,9 @@ class Loop:
         self._poller = poller or RunPoller(adapter, poll)
         # The polls that are waiting for an answer: when each began, and its attempt.
         self._polls: dict[str, tuple[float, AttemptRecord]] = {}
-        self._timed_out: set[str] = set()
+        self._cut_short: set[str] = set()
+        # Whether an entry is no longer wanted, though the others go on.
+        self.is_withdrawn: Callable[[str], bool] = lambda _: False
 
     def run(self, entry: str, parameters: Parameters, began: datetime | None = None) -> Run:
         """Make one attempt at an entry, or go on from wherever the ledger says that it stands.
@@ -124,7 +126,7 @@ class Loop:
             if record and not record.end:
                 if not self._rejoin(record):
                     continue
-            elif self.stop.is_set():
+            elif self.stop.is_set() or self.is_withdrawn(entry):
                 break
             else:
                 record, ours = self.attempts.begin(entry, parameters)
@@ -171,7 +173,7 @@ class Loop:
                 try:
                     status = self.adapter.status(run_id) if is_early else self._poller.status(run_id)
                     if not status or status.phase == Phase.ACTIVE:
-                        self._cancel_if_overdue(record, run_id, began)
+                        self._cancel_if_unwanted(record, run_id, began)
                 except OutcomeUnknown:
                     raise
                 except SERVICE_ERRORS as error:
@@ -209,14 +211,15 @@ class Loop:
     def timed_out(self) -> str:
         return f"The attempt timed out after {duration(self._try_timeout or 0)}."
 
-    def _cancel_if_overdue(self, record: AttemptRecord, run_id: str, began: datetime | None) -> None:
+    def _cancel_if_unwanted(self, record: AttemptRecord, run_id: str, began: datetime | None) -> None:
         """The polls go on until the run has ended, so that its retry never runs beside it."""
-        if not self._try_timeout or run_id in self._timed_out:
+        if run_id in self._cut_short:
             return
-        if self.is_overdue(began or self.attempts.attempt(record).since):
+        is_overdue = self._try_timeout and self.is_overdue(began or self.attempts.attempt(record).since)
+        if is_overdue or self.is_withdrawn(record.entry):
             self.attempts.cancelling(record)
             self.adapter.cancel(run_id)
-            self._timed_out.add(run_id)
+            self._cut_short.add(run_id)
 
     def _cancel(self, record: AttemptRecord, run_id: str) -> None:
         """Ask for the run to end, and then read how it did end, because it may succeed before the cancel arrives."""
@@ -249,7 +252,11 @@ class Loop:
 
     def _end(self, record: AttemptRecord, run_id: str, status: Status) -> None:
         error = status.message
-        if status.phase != Phase.SUCCEEDED and run_id in self._timed_out:
+        if (
+            status.phase != Phase.SUCCEEDED
+            and run_id in self._cut_short
+            and not self.is_withdrawn(record.entry)
+        ):
             status, error = replace(status, phase=Phase.FAILED), self.timed_out()
         elif status.phase == Phase.FAILED:
             try:

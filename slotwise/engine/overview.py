@@ -1,5 +1,6 @@
 """Where a run and each of its items stand, read from the ledger and the services. Nothing here changes either."""
 
+import re
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +19,16 @@ from slotwise.service import Adapter, NotFound, OutcomeUnknown, Phase, display_i
 from slotwise.state.ledger.attempts import attempt_of
 from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record, item_of
-from slotwise.state.ledger.task_records import RUNNING, UNKNOWN, WAITING, UnitRecord
+from slotwise.state.ledger.task_records import (
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    UNKNOWN,
+    WAITING,
+    Round,
+    UnitRecord,
+    standing_marks,
+)
 from slotwise.state.ownership import is_known_dead
 
 # The process ended between two parts of the item's or the task's work.
@@ -36,6 +46,14 @@ class StatusRow:
     duration: float | None = None
     url: str | None = None
     error: str | None = None
+    # Who has marked it, when and why.
+    mark: str | None = None
+    # Where the ledger has it: its task's path, and its own key. A step's row stands for a task.
+    path: str = ""
+    key: str | None = None
+
+
+COLUMNS = ("task", "item", "state", "id", "duration", "url", "error", "mark")
 
 
 class Overview:
@@ -151,36 +169,51 @@ class Overview:
         ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted(
-            [*tasks, *rows],
+            map(self._with_its_mark, [*tasks, *rows]),
             key=lambda row: (order.get(row.task.partition("/")[0], len(order)), order[row.task]),
         )
 
     def _task_rows(self, name: str, opened: set[str | None], begun: set[str]) -> Iterator[StatusRow]:
         """The task's own row, and those of its items if no service has been asked to run them."""
-        number, title = self.contents.round_of(name), self.title(name)
-        path = f"{name}#{number}" if number else name
+        path, title = self.contents.path_of(name), self.title(name)
         units = [
-            _as_item(unit, f"{path}/{key}" in begun)
+            _as_item(unit, f"{path}/{key}" in begun) | {"key": key}
             for key, unit in self.contents.units.get(path, {}).items()
             if unit.label != "run"
         ]
         is_whole = path in opened or self.contents.tasks[name].get("is_step")
         items = [] if is_whole else units or self.contents.task_items.get(name, {}).values()
-        for record in [self.contents.tasks[name], *items]:
+        own: Record = {**self.contents.tasks[name], "key": None}
+        for record in [own, *items]:
             state = record["state"]
             if not self.is_live:
                 state = {RUNNING: INTERRUPTED, WAITING: Phase.NOT_STARTED.value}.get(state, state)
-            yield StatusRow(
-                title, record.get("label"), state, duration=record.get("duration"), error=record.get("error")
-            )
+            row = StatusRow(title, record.get("label"), state, path=path, key=record.get("key"))
+            yield replace(row, duration=record.get("duration"), error=record.get("error"))
+
+    def _with_its_mark(self, row: StatusRow) -> StatusRow:
+        """A mark counts at once, though the run acts on it only in its next turn."""
+        standing = standing_marks(self.contents.marks, row.path)
+        mark = standing.get(row.key)
+        if not mark and row.item is not None and row.key is None:
+            # A step has one unit, whose marks are those of its statements.
+            mark = next(iter(standing.values()), None)
+        if not mark:
+            return row
+        taken = self.contents.rounds.get(re.sub(r"#\d+$", "", row.path), Round()).marks
+        is_failed = not row.key and mark.number > taken and row.state in (SUCCEEDED, SKIPPED)
+        if (mark.passes and row.state != RUNNING) or (is_failed and not mark.is_of_a_statement):
+            row = replace(row, state=mark.state, error=None)
+        return replace(row, mark=mark.account)
 
     def _step_row(self, path: str, own: StatusRow, run: StatusRow | None) -> StatusRow:
         """One row for an item's step, under the step's name. Until the step has ended, its run says where it stands."""
         task, key, step = path.rsplit("/", 2)
         unit = self.contents.units.get(task, {}).get(key)
         if run and own.state in (RUNNING, INTERRUPTED):
-            own = run
+            own = replace(run, path=own.path, key=None)
         elif run:
+            own = replace(own, state=UNKNOWN) if run.state == UNKNOWN else own
             own = replace(own, id=run.id, url=run.url, duration=run.duration)
         return replace(own, task=f"{self.title(task)}/{step}", item=unit.label if unit else key)
 
@@ -209,7 +242,9 @@ class Overview:
         for identity, item in {**listed, **removed}.items():
             copy, version, records = begun.get(identity) or (item, fan_out, ItemRecords())
             label = (item.label or _label(records)) + (" (removed)" if identity in removed else "")
-            row = self._from_the_ledger(StatusRow(task, label, ""), copy.name, records)
+            row = self._from_the_ledger(
+                StatusRow(task, label, "", path=fan_out.path, key=identity), copy.name, records
+            )
             unit = self.contents.units.get(fan_out.task or "", {}).get(identity)
             if unit and unit.state != RUNNING and identity not in begun:
                 row = replace(row, state=unit.state, duration=unit.seconds, error=unit.error)
@@ -219,7 +254,7 @@ class Overview:
     def _from_the_ledger(self, row: StatusRow, name: str, records: ItemRecords) -> StatusRow:
         if unfinished := records.unfinished():
             row = replace(_with_run(row, unfinished[-1]), duration=_seconds_since(unfinished[-1]))
-            if self.is_live:
+            if self.is_live and (records.outcome or {}).get("state") != UNKNOWN:
                 return replace(row, state=RUNNING)
             error = (records.outcome or {}).get("error") or "The process ended while this was running."
             return replace(row, state=UNKNOWN, duration=None, error=error)

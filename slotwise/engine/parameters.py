@@ -1,18 +1,14 @@
 """Turning shared parameters and items into each run's parameters, with every mistake found before any starts."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
-from slotwise.engine.order import Order
 from slotwise.engine.plan import Policy
-from slotwise.engine.results import label_of
 from slotwise.engine.units import Work
 from slotwise.service import Parameters
-from slotwise.state.durations import ItemKey, estimate, field_digests
 from slotwise.values.items import Item
 
 T = TypeVar("T")
@@ -33,7 +29,7 @@ def laid_over(
         item, own = work.items[position], work.parameters[position]
         for name in policy.key or ():
             _field(item.values, name, "to identify the item by")
-        _weight(item, policy)
+        weight_of(item, policy)
         values = {
             name: value
             for name, value in own.values.items()
@@ -58,28 +54,6 @@ def laid_over(
     return found
 
 
-def order_of(work: Work, policy: Policy, target: str) -> Order:
-    """Longest first, by the weight or else by the durations remembered for the target."""
-    sizes: Sequence[float | None] = [None] * len(work.items)
-    if policy.weight and not policy.sequential:
-        sizes = [_weight(item, policy) for item in work.items]
-    elif not policy.sequential:
-        sizes = remembered(work, policy, target)
-    slots = policy.slots(work.concurrency)
-    return Order([label_of(item.values) for item in work.items], sizes, slots, policy.weight)
-
-
-def remembered(work: Work, policy: Policy, target: str) -> list[float | None]:
-    keys = list(duration_keys(work, policy, range(len(work.items))))
-    return estimate(target, keys, policy.key, work.environments)
-
-
-def duration_keys(work: Work, policy: Policy, positions: Sequence[int]) -> Iterator[ItemKey]:
-    """The shared parameters are left out where there are items, because they often hold the day's date."""
-    for values in (work.items[position].values for position in positions):
-        yield ItemKey(digest(values or work.shared), field_digests(values, policy.key or ()))
-
-
 def _own_fields(policy: Policy) -> list[str]:
     return [*filter(None, [policy.weight]), *(policy.key or ())]
 
@@ -91,7 +65,7 @@ def _field(values: Mapping[str, Any], name: str, purpose: str) -> str:
     return field
 
 
-def _weight(item: Item, policy: Policy) -> float | None:
+def weight_of(item: Item, policy: Policy) -> float | None:
     field = policy.weight and _field(item.values, policy.weight, "to weigh the item by")
     if not field or (value := item.values[field]) in (None, ""):
         return None

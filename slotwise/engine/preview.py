@@ -12,13 +12,20 @@ from slotwise.common.stop import Stop
 from slotwise.engine import actions as a
 from slotwise.engine.order import Order
 from slotwise.engine.overview import Overview
-from slotwise.engine.results import Refused, Run, label_of
+from slotwise.engine.results import Outcome, Refused, Run, label_of
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.standing import Standing, standing_of
 from slotwise.engine.units import Call, Past, TaskRun, Unit
 from slotwise.state.history import History
 from slotwise.state.ledger.records import Contents, FanOut, ListedItem
-from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, SKIPPED, SUCCEEDED
+from slotwise.state.ledger.task_records import (
+    FAILED,
+    NOT_STARTED,
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    standing_marks,
+)
 from slotwise.values.items import load_items
 
 KEEP, FOLLOW, RUN, SKIP, CHANGED, DECIDE = "keep", "follow", "run", "skip", "changed", "decide later"
@@ -95,7 +102,12 @@ def preview_of_fan_outs(overview: Overview) -> Preview:
             keys = numbered(map(digest, values))
             items = [ListedItem("", key, label_of(each)) for key, each in zip(keys, values, strict=True)]
         standing, title = _standing(contents, old, items), old.title or old.kind
+        marks = standing_marks(contents.marks, old.path)
         for position, item in enumerate(items):
+            if (mark := marks.get(item.identity)) and mark.passes:
+                action = SKIP if mark.state == SKIPPED else KEEP
+                decisions.append(Decision(title, item.label, action, f"it is marked as {mark.state.lower()}"))
+                continue
             past = (
                 Past.KEPT
                 if position in standing.succeeded
@@ -121,11 +133,11 @@ def _reply(action: a.Action, contents: Contents, found: Preview) -> Any:
             return _opened(task, contents)
         case a.Try(unit):
             unit.task.is_undecided = True
-            return a.Outcome(Run(SUCCEEDED))
+            return Outcome(Run(SUCCEEDED))
         case a.Close(task, kept):
             unread = [unit for unit in kept if not unit.succeeded or (task.fields_read and not unit.stored)]
             task.is_undecided |= bool(unread)
-            return {unit.position: a.Outcome(Run(SUCCEEDED)) for unit in unread}
+            return {unit.position: Outcome(Run(SUCCEEDED)) for unit in unread}
         case a.Follow(path) if path:
             title = "/".join(part.partition("#")[0] for part in path.split("/")[1:])
             found.decisions.append(
@@ -163,9 +175,12 @@ class _Watcher(a.Observer):
     def _decisions(self, task: TaskRun) -> Iterator[tuple[str | None, str, str]]:
         if task.end.state in (SKIPPED, NOT_STARTED):
             yield None, SKIP, task.reason or "it was not asked for"
+        elif task.mark:
+            yield None, KEEP, "it is marked as succeeded"
+            return
         elif task.changed and not self._keeps_changed:
             yield None, CHANGED, task.changed
-        elif task.end.state == FAILED and task.end != task.before.end:
+        elif task.end.state == FAILED and task.end != task.before.end and not task.keeps_failures:
             yield None, RUN, f"it will fail: {task.end.error}"
         elif task.end.state == FAILED:
             yield None, KEEP, "its failure is allowed" if task.end.passed else "it was not asked for"
@@ -188,15 +203,19 @@ class _Watcher(a.Observer):
                 if task.has_begun
                 else (None, KEEP, "it has succeeded")
             )
-        for unit in [*task.units, *task.removed] if task.end.state == SUCCEEDED else []:
+        for unit in [*task.units, *task.removed] if task.end.state == SUCCEEDED or task.has_worked else []:
             if not (task.changed and not self._keeps_changed) and not (
-                task.work.calls and unit.past != Past.REMOVED
+                task.work.calls and unit.past != Past.REMOVED and not unit.verdict
             ):
                 yield unit.label if task.has_items else None, *_decision(unit)
 
 
 def _decision(unit: Unit) -> tuple[str, str]:
     task, record = unit.task, unit.record
+    if unit.verdict and not unit.has_passed:
+        return KEEP, "its failure is allowed"
+    if unit.verdict:
+        return (SKIP if unit.is_skipped else KEEP), f"it is marked as {unit.verdict.run.state.lower()}"
     if unit.past == Past.KEPT and (
         task.changed or (record and record.definition not in (None, task.spec.definition))
     ):

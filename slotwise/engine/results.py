@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
@@ -14,7 +14,7 @@ MOST_ERRORS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Run:
-    """One item's outcome. `state` is Succeeded, Failed, Cancelled, NotStarted or Unknown."""
+    """One item's outcome. `state` is Succeeded, Failed, Cancelled, NotStarted, Unknown, or Skipped by a mark."""
 
     state: str
     id: str | None = None
@@ -35,13 +35,24 @@ class Run:
         return "\n  ".join(filter(None, [self.error or self.state, self.url]))
 
 
+class Outcome(NamedTuple):
+    """How an attempt ended, with those of its outputs that some expression reads, and where they are stored."""
+
+    run: Run
+    result: dict[str, Any] | None = None
+    stored: dict[str, Any] | None = None
+
+
 def describe(item: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in item.items() if value != "")
 
 
-def label_of(item: Mapping[str, Any]) -> str:
-    text = describe(item) or "run"
-    return text if len(text) <= 100 else f"{text[:97]}..."
+def label_of(item: Mapping[str, Any], key: Sequence[str] | None = None) -> str:
+    """Where it must be cut short, the fields of the `key` come first."""
+    if len(text := describe(item) or "run") <= 100:
+        return text
+    names = set(map(str.casefold, key or ()))
+    return f"{describe(dict(sorted(item.items(), key=lambda each: each[0].casefold() not in names)))[:97]}..."
 
 
 class RunsFailed(SlotwiseError):

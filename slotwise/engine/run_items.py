@@ -19,11 +19,11 @@ from slotwise.engine.identity import Names, target_key
 from slotwise.engine.managed import ManagedRun, current_run
 from slotwise.engine.options import RunOptions
 from slotwise.engine.order import Order
-from slotwise.engine.parameters import order_of
 from slotwise.engine.plan import Plan, Policy, Task
 from slotwise.engine.results import Run, RunsFailed, units_failure
 from slotwise.engine.similar_runs import refuse_if_running, run_to_continue, tags_of
 from slotwise.engine.standing import Standing, new_fan_out, predecessor, records_of, standing_of
+from slotwise.engine.timings import order_of
 from slotwise.engine.units import Call, TaskRun, Work
 from slotwise.engine.views import Views
 from slotwise.server.limit import SharedLimit
@@ -65,7 +65,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
         if getattr(options, flag) and not has_items:
             raise UsageError(f"--{flag} names a field of the items, but there is no --items.")
     items = [Item({}, "--param")] if options.items is None else load_items(options.items, options.encoding)
-    # A fan-out's items have no records but their attempts, and so need no keys.
+    # A fan-out's items get their keys once they are recorded, and their inputs are never compared.
     unused = [""] * len(items)
     work = Work(
         items=items,
@@ -87,6 +87,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
             logger().info("%s", order.prediction)
             return order
         standing = _record(run, names, adapter, work, parameters, order, options)
+        work.keys = [item.identity for item in standing.items]
         is_deployed = len(run.lineage) == 1 and is_started_by_a_worker(run.owner.root.id)
         reads_outputs = not (is_deployed or _prints_no_outputs.get())
 
@@ -95,7 +96,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
             return FanOutRun(run.owner, task, adapter, parameters, order, standing, True, reads_outputs)
 
         spec = Task(name="items", kind=adapter.kind, for_each=[] if has_items else None, policy=policy)
-        history, views = NoHistory(), Views(run.lineage[0], is_one_task=True)
+        history, views = NoHistory(run.owner.contents.marks), Views(run.lineage[0], is_one_task=True)
         history.take(
             Resume(
                 keep_changed=options.keep_changed
@@ -103,7 +104,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
             )
         )
         ended = Executor(run, history, views, open_task).execute(
-            _OneTask(plan=Plan(name="", tasks=[spec]), listed=work), "", stop
+            _OneTask(plan=Plan(name="", tasks=[spec]), listed=work), standing.fan_out.namespace, stop
         )
         [task] = ended.tasks.values()
         found = [unit.run for unit in task.units] or [None] * len(items)

@@ -4,13 +4,15 @@ It starts nothing, asks no service and reads no clock. Its caller carries its ac
 same rules serve a real run, a preview and a simulation.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import Stop
 from slotwise.common.text import duration
-from slotwise.engine import keeping
+from slotwise.engine import keeping, marks
 from slotwise.engine.actions import (
     Action,
     AwaitPast,
@@ -19,11 +21,10 @@ from slotwise.engine.actions import (
     Observer,
     Open,
     Opened,
-    Outcome,
 )
 from slotwise.engine.dispatcher import Dispatcher
 from slotwise.engine.left_running import LeftRunning
-from slotwise.engine.results import Run, pipeline_failure, steps_failure, units_failure
+from slotwise.engine.results import Outcome, Run, pipeline_failure, steps_failure, units_failure
 from slotwise.engine.retry import explained
 from slotwise.engine.routines import Event, Routine, Routines
 from slotwise.engine.scopes import Undecided, field_of, holds, scope_of, unexpected
@@ -38,7 +39,10 @@ from slotwise.state.ledger.task_records import (
     SUCCEEDED,
     WAITING,
     End,
+    Mark,
     Round,
+    standing_marks,
+    without_rounds,
 )
 from slotwise.values.items import Item
 
@@ -53,11 +57,15 @@ class Scheduler:
         self._passed_over: set[TaskRun] = set()
         self.root = PipelineRun(call, path, stop, history.round)
         self.is_done = False
+        self._marks_taken = history.marks_at_the_start
         self._routines.start(self._run())
 
     def actions(self, now: float) -> list[Action]:
         """What to do now. Ask again after each `report`, at `wake_at`, and once a stop has been set."""
         found: list[Action] = []
+        for mark in self._history.marks[self._marks_taken :]:
+            self._marks_taken = mark.number
+            self._take_mark(mark, self.root)
         while True:
             asked = self._routines.advance(now)
             self._opening.update(each for each in asked if isinstance(each, ListItems | Open | Close))
@@ -100,19 +108,20 @@ class Scheduler:
         )
         for task in tasks:
             self._routines.start(self._task(task))
-        for task in tasks:
-            yield task.ended
+        yield from _until_ended(pipeline, pipeline.tasks)
+        pipeline.has_ended = True
         yield from self._follow(pipeline.path, pipeline)
         self._observer.pipeline_ended(pipeline)
 
     def _task(self, task: TaskRun) -> Routine[None]:
-        for need in task.needs:
-            yield need.ended
+        yield from _until_ended(task.pipeline, task.spec.depends_on)
         began, is_new_end = self._routines.now, False
         if not task.round.end:
             self._dispatcher.reserve_a_slot(task, task.expected_seconds + task.seconds_after)
         try:
-            if not (end := (yield from self._keep_or_run(task))):
+            if end := (yield from self._go_by_a_mark(task)):
+                is_new_end = end.state != SKIPPED and end is not task.round.end
+            elif not (end := (yield from self._keep_or_run(task))):
                 end, is_new_end = End(SUCCEEDED, True), True
         except Undecided:
             end, is_new_end, task.is_undecided = End(SUCCEEDED, True), True, True
@@ -133,10 +142,73 @@ class Scheduler:
         self._dispatcher.let_the_next_item_in(task)
         self._observer.task_ended(task)
         self._routines.set(task.ended)
+        self._look_again(task, task.missed_marks)
+
+    def _go_by_a_mark(self, task: TaskRun) -> Routine[End | None]:
+        """The end that a mark on the whole task gives it, if any."""
+        history = self._history
+        if not (mark := standing_marks(history.marks, task.path).get(None)) or task.pipeline.stop.is_set():
+            return None
+        if mark.state == SKIPPED:
+            task.reason = "it is marked as skipped"
+            return End(SKIPPED, True)
+        if mark.state == FAILED:
+            if mark.number <= task.round.marks or not keeping.is_chosen(task, history):
+                return None
+            if keeping.is_real_success(task):
+                yield from self._begin_anew(task, "it was marked as failed")
+            self._set_round(task, end=None, marks=mark.number)
+            task.had_succeeded = False
+            return End(FAILED, error=mark.account) if marks.is_live(mark, history) else None
+        if all(need.end.passed for need in task.needs) and (why := keeping.why_out_of_date(task, history)):
+            yield from self._begin_anew(task, why)
+            return None
+        task.mark, last = mark, task.round.end
+        # Later tasks may read the items, and the outputs that were stored.
+        with suppress(Exception):
+            yield from self._list_items(task)
+            task.units = keeping.list_units(task, history)
+        is_kept = task.had_succeeded and mark.number <= task.round.marks
+        return last if is_kept else End(SUCCEEDED, True, is_marked=not keeping.is_real_success(task))
+
+    def _take_mark(self, mark: Mark, pipeline: PipelineRun) -> None:
+        """Act on a mark that has come while the run is live."""
+        task = next((each for each in pipeline.tasks.values() if marks.is_under(mark, each.name)), None)
+        if not task or not all(need.ended.is_set for need in task.needs):
+            return
+        is_own = without_rounds(mark.task) == without_rounds(task.name)
+        units = (u for u in task.units if (u.key == mark.key if is_own else marks.is_under(mark, u.path)))
+        if task.ended.is_set:
+            self._look_again(task, [mark])
+        elif is_own and not mark.key:
+            task.missed_marks.append(mark)
+            task.stop.set(mark.account)
+        elif not (unit := next(units, None)):
+            return
+        elif is_own and not mark.is_of_a_statement:
+            self._dispatcher.overrule(unit, marks.verdict_of(mark, unit))
+        elif unit.called and not unit.called.has_ended:
+            self._take_mark(mark, unit.called)
+        elif not self._dispatcher.queue_again(unit):
+            task.missed_marks.append(mark)
+
+    def _look_again(self, task: TaskRun, late: list[Mark]) -> None:
+        """Give a task that has ended another turn for those marks, and so the tasks that it has kept from running."""
+        pipeline = task.pipeline
+        matters = any(mark.state != FAILED or mark.is_of_a_statement or task.end.passed for mark in late)
+        if not matters or pipeline.has_ended or pipeline.stop.is_set():
+            return
+        later = pipeline.plan.with_dependents([task.spec.name])
+        for name, old in pipeline.tasks.items():
+            if old is task or (name in later and old.ended.is_set and old.end == End()):
+                new = pipeline.tasks[name] = TaskRun(pipeline, old.spec, self._history.round)
+                new.keeps_failures = old is task
+                self._routines.start(self._task(new))
 
     def _failure(self, task: TaskRun, error: Exception) -> tuple[End, bool]:
         """The end of a task that has raised, and whether that is a new end."""
-        is_stopped, last = task.pipeline.stop.is_set(), task.round.end
+        is_stopped = task.pipeline.stop.is_set() or any(m.passes and not m.key for m in task.missed_marks)
+        last = task.round.end
         if is_stopped and last and last.passed:
             # It was only being looked into, and has begun no new work.
             self._passed_over.add(task)
@@ -179,10 +251,7 @@ class Scheduler:
             if end := self._held_back(task):
                 return end
             yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
-            if task.spec.kind:
-                scope = scope_of(task.pipeline, [task.spec.options, task.spec.for_each], history, task)
-                task.work = yield ListItems(task, scope)
-                task.is_listed = True
+            yield from self._list_items(task)
         except Exception:
             # Where its `when` has raised, this has not been asked yet.
             yield from self._begin_anew(task, keeping.why_out_of_date(task, history))
@@ -192,18 +261,28 @@ class Scheduler:
             task.units = [Unit(task, 0, "", Item({}, ""))]
             return last
         last, task.units = task.round.end, keeping.list_units(task, history)
-        if not (keeping.is_allowed_failure(task, history) or task.round.is_rejected):
+        is_allowed = keeping.is_allowed_failure(task, history)
+        task.keeps_failures |= is_allowed
+        has_new_marks = is_chosen and marks.mark_units(task, history)
+        if not (is_allowed or task.round.is_rejected):
             keeping.check_changes(task, history)
-        if not (last and keeping.stands(task, history)):
-            if task.round.is_rejected:
+        if has_new_marks or not (last and keeping.stands(task, history)):
+            if task.round.is_rejected and not task.keeps_failures:
                 yield from self._begin_anew(task, "its output was not as expected")
                 task.units = keeping.list_units(task, history)
+                marks.mark_units(task, history)
             yield from self._work(task)
             if task.has_worked or not task.had_succeeded:
                 return None
         if last and is_chosen:
             self._accept(task, last)
         return last
+
+    def _list_items(self, task: TaskRun) -> Routine[None]:
+        if task.spec.kind:
+            scope = scope_of(task.pipeline, [task.spec.options, task.spec.for_each], self._history, task)
+            task.work = yield ListItems(task, scope)
+            task.is_listed = True
 
     def _work(self, task: TaskRun) -> Routine[None]:
         policy, is_delayed = task.spec.policy, False
@@ -218,7 +297,7 @@ class Scheduler:
         while True:
             if task.spec.kind:
                 yield from self._units(task, is_delayed)
-            if not all(unit.succeeded for unit in task.units):
+            if not all(unit.has_passed for unit in task.units):
                 raise units_failure([(u.label, u.run) for u in task.units], task.has_items, task.stop.reason)
             if not (wrong := unexpected(task, self._history)):
                 return
@@ -237,7 +316,7 @@ class Scheduler:
     def _units(self, task: TaskRun, is_delayed: bool) -> Routine[None]:
         opened: Opened = yield Open(task)
         if task.work.calls and task.has_items:
-            places = {self._path_of(unit).rpartition("/")[2]: unit.position for unit in task.units}
+            places = {unit.path.rpartition("/")[2]: unit.position for unit in task.units}
             left = {
                 path.removeprefix(f"{task.path}/").partition("/")[0] for path in self._left.under(task.path)
             }
@@ -247,9 +326,11 @@ class Scheduler:
         elif not task.work.calls:
             self._left.hand_over(task.path)
         for unit in task.units:
-            if unit.past != Past.KEPT and unit.position in opened.running:
+            if (
+                unit.has_passed if unit.verdict else unit.past != Past.KEPT
+            ) and unit.position in opened.running:
                 unit.past = Past.RUNNING
-            elif unit.position in opened.succeeded:
+            elif unit.position in opened.succeeded and not unit.verdict:
                 unit.past = Past.KEPT
             if task.work.calls or (unit.record and unit.record.state in (SUCCEEDED, RUNNING)):
                 keeping.record_unit(unit, self._history)
@@ -257,12 +338,16 @@ class Scheduler:
             Unit(task, at, label, Item({}, label), Past.REMOVED)
             for at, label in enumerate(opened.removed, len(task.units))
         ]
-        kept = [] if task.work.calls else [unit for unit in task.units if unit.past == Past.KEPT]
+        kept = (
+            []
+            if task.work.calls
+            else [unit for unit in task.units if unit.past == Past.KEPT and not unit.verdict]
+        )
         yield from self._dispatcher.run(task, opened.order, is_delayed)
         outcomes: dict[int, Outcome] = yield Close(task, kept)
         for position, outcome in outcomes.items():
             unit = task.units[position]
-            unit.run, unit.result, unit.stored = outcome
+            unit.run, unit.result, unit.stored = unit.verdict or outcome
             keeping.record_unit(unit, self._history)
 
     def _call(self, unit: Unit) -> Routine[Outcome]:
@@ -270,15 +355,18 @@ class Scheduler:
         task, began, stop = unit.task, self._routines.now, Stop(unit.task.stop)
         if unit.past == Past.REMOVED:
             steps = [task.shared_slots, *task.step_slots.values()] if task.spec.steps else []
-            paths = self._left.under(self._path_of(unit))
+            paths = self._left.under(unit.path)
             yield from self._left.follow(paths, [*task.pipeline.limits, *steps], stop)
             return Outcome(Run(SUCCEEDED))
         if limit := task.spec.policy.try_timeout:
             self._routines.after(limit, partial(stop.set, f"The attempt timed out after {duration(limit)}"))
-        called = PipelineRun(
-            task.work.calls[unit.position], self._path_of(unit), stop, self._history.round, unit
+        if unit.verdict:
+            stop.set("It has been marked")
+        called = unit.called = PipelineRun(
+            task.work.calls[unit.position], unit.path, stop, self._history.round, unit
         )
         yield from self._pipeline(called)
+        unit.called = None
         tasks = called.tasks.values()
         if not called.has_passed or self._passed_over.intersection(tasks):
             if unit.past == Past.KEPT and task.stop.is_set() and not any(each.has_begun for each in tasks):
@@ -335,10 +423,15 @@ class Scheduler:
             if unit.past == Past.KEPT and unit.record and unit.succeeded:
                 keeping.record_unit(unit, self._history)
         items = keeping.items_digest(task.work) if task.units or end.state == SUCCEEDED else None
-        self._set_round(task, end=end, definition=task.spec.definition, items=items)
+        seen = task.round.marks if task.missed_marks else self._marks_taken
+        self._set_round(task, end=end, definition=task.spec.definition, items=items, marks=seen)
 
     def _report(self, task: TaskRun, end: End) -> None:
-        self._history.report(task.name, end, is_step=bool(task.pipeline.item))
+        if task.pipeline.item:
+            self._history.report(task.name, end, is_step=True)
+        else:
+            steps = [step.name for step in task.spec.steps]
+            self._history.report(task.name, end, key=task.spec.policy.key, steps=steps)
 
     def _set_round(self, task: TaskRun, **changes: object) -> None:
         task.round = replace(task.round, **changes)  # type: ignore[arg-type]
@@ -347,19 +440,17 @@ class Scheduler:
     def _follow(self, path: str, pipeline: PipelineRun) -> list[Event]:
         return self._left.follow(self._left.under(path), pipeline.limits, pipeline.stop)
 
-    @staticmethod
-    def _path_of(unit: Unit) -> str:
-        position = unit.record.position if unit.record else None
-        return (
-            f"{unit.task.path}/{unit.key if position is None else position}"
-            if unit.task.has_items
-            else unit.task.path
-        )
+
+def _until_ended(pipeline: PipelineRun, names: Iterable[str]) -> Routine[None]:
+    """A mark may give a task another turn meanwhile, which is then waited for too."""
+    while waiting := [pipeline.tasks[name].ended for name in names if not pipeline.tasks[name].ended.is_set]:
+        for ended in waiting:  # noqa: UP028
+            yield ended
 
 
 def _is_allowed(task: TaskRun) -> bool:
     """Whether the task's failure is one that `allow_failure` lets pass."""
     if isinstance(allowed := task.spec.allow_failure, bool):
         return allowed
-    failed = [unit for unit in task.units if not unit.succeeded]
+    failed = [unit for unit in task.units if not unit.has_passed]
     return 0 < len(failed) <= allowed and all(unit.run and unit.run.state == FAILED for unit in failed)

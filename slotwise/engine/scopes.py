@@ -79,15 +79,26 @@ def _items(task: TaskRun, field: str) -> Any:
     """An item that has not succeeded counts as failed, also where it never started."""
     if task.end.state not in (SUCCEEDED, FAILED) or not task.is_listed:
         return Absent(f"the task {task.spec.name} has no items, because it did not run them")
-    found = (unit.item.values for unit in task.units if unit.succeeded == (field == "succeeded"))
+    units = (unit for unit in task.units if not unit.is_skipped)
+    found = (unit.item.values for unit in units if unit.succeeded == (field == "succeeded"))
     return [each[BARE] if task.work.has_bare_items else dict(each) for each in found]
 
 
 def _data(task: TaskRun, field: str, history: History) -> Any:
     if task.is_undecided:
         raise Undecided
-    results = [_result(unit, history) for unit in task.units]
-    if any(field not in result for result in results):
+    if task.mark and task.mark.result and field == "output":
+        return history.load(task.mark.result)[field]
+    units = [unit for unit in task.units if not unit.is_skipped]
+    results = [_result(unit, history) for unit in units]
+    lacking = [unit for unit, result in zip(units, results, strict=True) if field not in result]
+    if (task.mark and (lacking or not task.is_listed)) or any(unit.verdict for unit in lacking):
+        what = task.spec.name if task.mark else f"the item {lacking[0].label} of {task.spec.name}"
+        raise SlotwiseError(
+            f"{what} has no {field}, because it was marked as succeeded with none.",
+            "Mark it again with --output JSON, or as skipped.",
+        )
+    if lacking:
         raise SlotwiseError(
             f"the {field} of {task.spec.name} was not stored, because nothing referred to it when it ran.",
             f"To run it again, resume with --from {task.title}",

@@ -16,7 +16,7 @@ from prefect.exceptions import ObjectNotFound
 from slotwise.engine.overview import Overview
 from slotwise.engine.results import Refused
 from slotwise.server.lineage import lineage
-from slotwise.server.run_times import is_dated
+from slotwise.server.run_times import is_dated, time_of
 from slotwise.server.run_tree import pages
 from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import FanOut
@@ -112,7 +112,7 @@ def still_running(other: FlowRun) -> Refused:
 
 
 def is_same_tick(one: FlowRun, other: FlowRun) -> bool:
-    return one.expected_start_time == other.expected_start_time or not (is_dated(one) or is_dated(other))
+    return time_of(one) == time_of(other) or not (is_dated(one) or is_dated(other))
 
 
 def _earlier_calls(owner: Owner, tag: str, match: dict[str, Any] | None = None) -> Iterator[_Earlier]:

@@ -45,6 +45,14 @@ class Queue(Generic[T]):
         for each in (self._own, *self.shared):
             each.used -= 1
 
+    def remove(self, unit: T) -> bool:
+        """Returns whether the unit was waiting, for a slot or for its retry."""
+        self.end_delay(unit)
+        is_waiting = unit in self.waiting
+        if is_waiting:
+            self.waiting.remove(unit)
+        return is_waiting
+
     def delay(self, unit: T) -> None:
         self._delayed[unit] = None
 

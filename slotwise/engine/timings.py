@@ -1,16 +1,40 @@
 """How long a task's units and their parts took last time, and remembering how long they took now."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from slotwise.common.digest import digest
 from slotwise.engine.order import Order
-from slotwise.engine.parameters import duration_keys, order_of, remembered
-from slotwise.engine.results import Run
-from slotwise.engine.units import Past, TaskRun
-from slotwise.state.durations import MOST_REMEMBERED, ItemKey, in_environment
+from slotwise.engine.parameters import weight_of
+from slotwise.engine.plan import Policy
+from slotwise.engine.results import Run, label_of
+from slotwise.engine.units import Past, TaskRun, Work
+from slotwise.state.durations import MOST_REMEMBERED, ItemKey, estimate, field_digests, in_environment
 
 Durations = list[tuple[ItemKey, float]]
+
+
+def order_of(work: Work, policy: Policy, target: str) -> Order:
+    """Longest first, by the weight or else by the durations remembered for the target."""
+    sizes: Sequence[float | None] = [None] * len(work.items)
+    if policy.weight and not policy.sequential:
+        sizes = [weight_of(item, policy) for item in work.items]
+    elif not policy.sequential:
+        sizes = remembered(work, policy, target)
+    slots = policy.slots(work.concurrency)
+    return Order([label_of(item.values, policy.key) for item in work.items], sizes, slots, policy.weight)
+
+
+def remembered(work: Work, policy: Policy, target: str) -> list[float | None]:
+    keys = list(duration_keys(work, policy, range(len(work.items))))
+    return estimate(target, keys, policy.key, work.environments)
+
+
+def duration_keys(work: Work, policy: Policy, positions: Sequence[int]) -> Iterator[ItemKey]:
+    """The shared parameters are left out where there are items, because they often hold the day's date."""
+    for values in (work.items[position].values for position in positions):
+        yield ItemKey(digest(values or work.shared), field_digests(values, policy.key or ()))
 
 
 def order_of_calls(task: TaskRun) -> Order:

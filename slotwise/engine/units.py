@@ -11,12 +11,12 @@ from slotwise.common.stop import Stop
 from slotwise.engine.options import CONCURRENCY, POLL
 from slotwise.engine.order import makespan
 from slotwise.engine.plan import Plan, Task
-from slotwise.engine.results import Run, label_of
+from slotwise.engine.results import Outcome, Run, label_of
 from slotwise.engine.routines import Event
 from slotwise.engine.slots import Slots
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger.records import Record
-from slotwise.state.ledger.task_records import SKIPPED, End, Round, UnitRecord
+from slotwise.state.ledger.task_records import SKIPPED, End, Mark, Round, UnitRecord
 from slotwise.values.items import Item
 from slotwise.values.references import Scope
 
@@ -34,6 +34,8 @@ class Work:
     shared: Parameters = field(default_factory=dict)
     parameters: Sequence[Item] = ()
     calls: "Sequence[Call]" = ()
+    # What the item at a position is started with, where its parameters alone do not say.
+    request: Callable[[int], Mapping[str, Any]] | None = None
     # Tasks of one kind with the same key may use one adapter, and so poll together.
     adapter_key: str | None = None
     # Whether the items are plain values, each under the field BARE.
@@ -114,10 +116,31 @@ class Unit:
     # How long its attempt took by the scheduler's clock, if that made all of it. For a call, each task's time too.
     seconds: float | None = None
     parts: Mapping[str, float] | None = None
+    # The outcome that it has whatever an attempt would give, as after a mark. What it has running is cancelled.
+    verdict: Outcome | None = None
+    # The pipeline that it calls, for as long as that runs.
+    called: "PipelineRun | None" = None
 
     @property
     def label(self) -> str:
-        return label_of(self.item.values) if self.past != Past.REMOVED else f"{self.item.place} (removed)"
+        if self.past == Past.REMOVED:
+            return f"{self.item.place} (removed)"
+        return label_of(self.item.values, self.task.spec.policy.key)
+
+    @property
+    def path(self) -> str:
+        """That of the pipeline that it calls."""
+        position = self.record.position if self.record else None
+        name = self.key if position is None else position
+        return f"{self.task.path}/{name}" if self.task.has_items else self.task.path
+
+    @property
+    def is_skipped(self) -> bool:
+        return bool(self.verdict and self.verdict.run.state == SKIPPED)
+
+    @property
+    def has_passed(self) -> bool:
+        return self.succeeded or self.is_skipped
 
     @property
     def succeeded(self) -> bool:
@@ -126,7 +149,9 @@ class Unit:
     def take_retry(self) -> bool:
         """Count a failure, and return whether another attempt may follow it."""
         self.failures += 1
-        return self.failures <= self.task.spec.policy.retries and not self.task.stop.is_set()
+        return self.failures <= self.task.spec.policy.retries and not (
+            self.task.stop.is_set() or self.verdict
+        )
 
 
 class TaskRun:
@@ -134,7 +159,6 @@ class TaskRun:
         self.pipeline, self.spec, self.stop = pipeline, spec, Stop(pipeline.stop)
         # Its path without its round, and the name that users know it by.
         self.name, self.title = f"{pipeline.path}/{spec.name}", f"{pipeline.prefix}{spec.name}"
-        self.needs = [pipeline.tasks[name] for name in spec.depends_on]
         self.round = round(self.name)
         # The round as an earlier attempt left it. Its success no longer counts once the task runs anew.
         self.before, self.had_succeeded = self.round, self.round.has_succeeded
@@ -154,9 +178,18 @@ class TaskRun:
         self.is_undecided = False
         # When it, or a task that it only passes on, last did new work.
         self.worked = self.round.worked
+        # The mark that it has ended by, and the marks that came while it ran and were too late for this turn.
+        self.mark: Mark | None = None
+        self.missed_marks: list[Mark] = []
+        # Whether it is taken up only for a mark, so that its other failed items are not tried again.
+        self.keeps_failures = False
         # For a task with steps: the slots that all of them share, and those of each step with a `concurrency`.
         self.shared_slots = Slots(spec.policy.concurrency or CONCURRENCY)
         self.step_slots = {s.name: Slots(s.policy.concurrency) for s in spec.steps if s.policy.concurrency}
+
+    @property
+    def needs(self) -> list["TaskRun"]:
+        return [self.pipeline.tasks[name] for name in self.spec.depends_on]
 
     @property
     def shared_limits(self) -> tuple[Slots, ...]:
@@ -182,7 +215,9 @@ class TaskRun:
     @property
     def is_awaited(self) -> bool:
         """Whether another task waits for this one and no other."""
-        needs = (each.needs for each in self.pipeline.tasks.values() if self in each.needs)
+        needs = (
+            each.needs for each in self.pipeline.tasks.values() if self.spec.name in each.spec.depends_on
+        )
         return any(all(need is self or need.ended.is_set for need in each) for each in needs)
 
     @property
@@ -230,6 +265,7 @@ class PipelineRun:
         for spec in self.plan.tasks:
             self.tasks[spec.name] = TaskRun(self, spec, round)
         self.is_first_go = all(task.round.began is None for task in self.tasks.values())
+        self.has_ended = False
 
     @property
     def has_passed(self) -> bool:

@@ -137,7 +137,7 @@ class Views(Observer):
         items, position = self._place(unit) if unit.task.has_begun else (None, 0)
         if not (unit.run and items):
             return
-        error = None if unit.succeeded else unit.run.account
+        error = None if unit.has_passed else unit.run.account
         items.progress.end(position, error, is_retried)
         if view := items.running.pop(unit, None):
             items.failures += bool(error)
@@ -246,7 +246,7 @@ def _of_steps(task: TaskRun, order: Order, items: Sequence[Unit]) -> tuple[Order
 
 def _position_of_step(item: Unit, step: TaskRun) -> int:
     # Each step depends on all those before it.
-    return item.position * len(item.task.spec.steps) + len(step.needs)
+    return item.position * len(item.task.spec.steps) + len(step.spec.depends_on)
 
 
 def continuation(task: TaskRun) -> str:

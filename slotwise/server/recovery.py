@@ -21,6 +21,7 @@ from prefect.states import AwaitingRetry
 from prefect.variables import Variable
 
 from slotwise.common.errors import SlotwiseError
+from slotwise.server import automations
 from slotwise.server.requests import status_of
 
 IS_OFF = "Recovery is off, so a run whose worker dies waits for a person."
@@ -28,8 +29,6 @@ MOST_RECOVERIES = 10
 DEFAULT_SECONDS = 90
 # The variable that says that someone has turned recovery off.
 _OFF = "slotwise-recovery-off"
-# Prefect allows no shorter wait for an event.
-LEAST_SECONDS = 10
 MOST_SECONDS = 86_400
 HEARTBEATS_PER_WAIT = 4
 
@@ -99,7 +98,7 @@ def _automations(seconds: int) -> list[AutomationCore]:
             **each_run | {"match": each_run["match"] | {"prefect.state-message": [_AFTER_A_CRASH, silence]}},
             after={"prefect.flow-run.AwaitingRetry"},
             expect={"prefect.flow-run.Crashed"},
-            within=timedelta(seconds=LEAST_SECONDS),
+            within=timedelta(seconds=automations.LEAST_SECONDS),
         ),
         actions=reschedule.actions,
     )
@@ -110,23 +109,13 @@ def _save_automations(client: SyncPrefectClient, seconds: int) -> None:
     require_automations(client)
     with _explaining_a_refusal():
         for automation in _automations(seconds):
-            if existing := client.read_automations_by_name(automation.name):
-                # Updating it keeps what it knows of the runs that are under way. The client's own method leaves out
-                # the fields that have their defaults, and the server needs some of them.
-                body = automation.model_dump(mode="json", exclude={"owner_resource"})
-                client.request("PUT", "/automations/{id}", path_params={"id": existing[0].id}, json=body)
-            else:
-                client.create_automation(automation)
-            # Two runs may have turned it on at the same moment.
-            for second in sorted(each.id for each in client.read_automations_by_name(automation.name))[1:]:
-                client.delete_automation(second)
+            automations.save(client, automation)
 
 
 def turn_off(client: SyncPrefectClient) -> None:
     Variable.set(_OFF, True, overwrite=True)
     for name in (_DETECT, _RESCHEDULE, _RESCHEDULE_AGAIN):
-        for automation in client.read_automations_by_name(name):
-            client.delete_automation(automation.id)
+        automations.remove(client, name)
 
 
 def turn_on_by_default(client: SyncPrefectClient) -> float | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from slotwise.state.ledger import version2
 from slotwise.state.ledger.records import Contents, Record
-from slotwise.state.ledger.task_records import End, Resume, Round, UnitRecord
+from slotwise.state.ledger.task_records import End, Mark, Resume, Round, UnitRecord
 from slotwise.values.items import Item
 
 
@@ -28,6 +28,9 @@ class History:
         self._rounds = dict(contents.rounds)
         self._units = {path: dict(units) for path, units in list(contents.units.items())}
         self._version2 = version2.Tasks(contents)
+        # This list grows while the run is live.
+        self.marks: Sequence[Mark] = contents.marks
+        self.marks_at_the_start = len(self.marks)
         # For each task that someone has asked to run again, when they last did.
         self.asked_again: dict[str, int] = {}
         # The same, for the requests that included the task's dependents.
@@ -70,10 +73,10 @@ class History:
             self._units[path][key] = unit
             self._write({"type": "unit", "task": path, "key": key, "value": asdict(unit)})
 
-    def report(self, task: str, end: End, is_step: bool = False) -> None:
+    def report(self, task: str, end: End, **about: object) -> None:
         """Record where a task stands in this attempt, for `slotwise status` and for the runs that wait for it."""
         value = {"state": end.state, "duration": end.seconds, "error": end.error, "passed": end.passed}
-        self._write({"type": "task", "name": task, "value": value | ({"is_step": True} if is_step else {})})
+        self._write({"type": "task", "name": task, "value": value | {k: v for k, v in about.items() if v}})
 
     def load(self, stored: Record) -> dict[str, Any]:
         return self._version2.result(stored, self._load)
@@ -85,10 +88,11 @@ class History:
 
 
 class NoHistory(History):
-    """For a fan-out outside any pipeline, whose attempts are all that a resume needs."""
+    """For a fan-out outside any pipeline, whose attempts and marks are all that a resume needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, marks: Sequence[Mark] = ()) -> None:
         super().__init__(Contents(), lambda _: None, lambda _: None)
+        self.marks, self.marks_at_the_start = marks, len(marks)
 
     def set_unit(self, path: str, key: str, unit: UnitRecord) -> None:
         """It keeps nothing, so that a large fan-out takes no more memory."""

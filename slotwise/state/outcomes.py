@@ -6,9 +6,9 @@ folded into a summary, which keeps only their times and whether they succeeded.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from slotwise.common.text import markdown
 from slotwise.server.requests import patiently
 from slotwise.server.run_tree import pages
 from slotwise.state.ledger.task_records import FAILED, SUCCEEDED
+from slotwise.state.tick import LONG_AGO, Tick
 
 # Past the first number, outcomes are folded until the second is left.
 MOST_IN_FULL, LEFT_IN_FULL = 1000, 800
@@ -35,36 +36,6 @@ MOST_DAYS_ASKED_BY_NAME = 62
 # The state of a tick that is older than all that the summary holds.
 FORGOTTEN = "Forgotten"
 _SUMMARY = "ticks-summary"
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
-
-
-@dataclass(frozen=True)
-class Tick:
-    """Where one time of a pipeline stands, for one set of parameters."""
-
-    time: datetime
-    state: str
-    # The parameters that differ from their defaults, and all of them, as text.
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    values: Mapping[str, str] = field(default_factory=dict)
-    # Its newest run, and when that last began and ended.
-    run: str | None = None
-    name: str = ""
-    began: datetime = _LONG_AGO
-    ended: datetime | None = None
-    # A run for now, started by hand, is no tick of the schedule. It is kept too, because a `wait` may go by it.
-    is_dated: bool = True
-    is_scheduled: bool = False
-    # Each task's `state`, `duration` and whether it `passed`. None where only the run's ledger can say.
-    tasks: Mapping[str, Mapping[str, Any]] | None = None
-
-    @property
-    def key(self) -> tuple[datetime, str]:
-        return self.time, digest(self.overrides, None if self.is_dated else self.run or "")
-
-    @property
-    def seconds(self) -> float | None:
-        return (self.ended - self.began).total_seconds() if self.ended else None
 
 
 class Outcomes:
@@ -111,7 +82,7 @@ class Outcomes:
         read = partial(self._client.read_artifacts, artifact_filter=only, sort=ArtifactSort.CREATED_DESC)
         # The oldest come last, so folding them meanwhile moves no other to a page that has been read.
         found = patiently(lambda: list(pages(read)), current_stop())
-        return sorted(found, key=lambda each: (each.type != _SUMMARY, each.created or _LONG_AGO))
+        return sorted(found, key=lambda each: (each.type != _SUMMARY, each.created or LONG_AGO))
 
     def _create(self, type: str, data: object) -> None:
         about = f"How the ticks of {markdown(self._pipeline)} ended. Without this, they may run again."

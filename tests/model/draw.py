@@ -4,7 +4,18 @@ import random
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tests.model.histories import IN_PROCESS, REMOTE, WRONG, Command, Pipeline, Task
+from tests.model.histories import (
+    FAILED,
+    IN_PROCESS,
+    REMOTE,
+    SKIPPED,
+    SUCCEEDED,
+    WRONG,
+    Command,
+    Mark,
+    Pipeline,
+    Task,
+)
 
 NAMES = ("w", "x", "y", "z")
 # A slow job outlasts each of the two time limits.
@@ -52,7 +63,7 @@ def history(seed, within=SIMULATED):
     for number in range(draw.choice([2, 2, 3, 3, 4, 5])):
         command = Command(pipeline, trouble=draw.choice([0, 0.15, 0.4] if number else [0.1, 0.25, 0.4]))
         if number and within.is_timed and draw.random() < 0.1:
-            command = replace(commands[-1], verb="retry", again=None, only=False, interruption=None)
+            command = replace(commands[-1], verb="retry", again=None, only=False, interruption=None, marks=())
         elif number:
             for _ in range(draw.choice([0, 0, 1, 1, 2])):
                 pipeline = _edited(draw, pipeline, within)
@@ -72,8 +83,22 @@ def history(seed, within=SIMULATED):
             command = replace(
                 command, interruption=draw.choice(["kill", "kill", "cancel"]), after_steps=steps
             )
+        if command.verb == "resume" and within.is_timed:
+            command = replace(
+                command, marks=_marks(random.Random(f"{seed} marks {number}"), commands[-1].pipeline)
+            )
         commands.append(replace(command, pause=draw.choice([0, 0, 1, 30])))
     return commands
+
+
+def _marks(draw, pipeline):
+    def mark():
+        task, state = draw.choice(pipeline.tasks), draw.choice([SUCCEEDED, SKIPPED, FAILED])
+        item = draw.choice(task.items or NAMES) if task.has_items and draw.random() < 0.75 else None
+        output = draw.sample(NAMES, 2) if state == SUCCEEDED and draw.random() < 0.8 else None
+        return Mark(task.name, item, state, output and tuple(output))
+
+    return tuple(mark() for _ in range(draw.choice([0, 0, 0, 1, 2])))
 
 
 def _names(draw, within):

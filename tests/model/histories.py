@@ -75,6 +75,16 @@ class Pipeline:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """`slotwise mark` on one of the run's own tasks, or on the first of its items with that name."""
+
+    task: str
+    item: str | None
+    state: str
+    output: tuple | None = None
+
+
+@dataclass(frozen=True)
 class Command:
     pipeline: Pipeline
     # "run", "resume", or "retry" for Retry in the UI, which asks for nothing and is never refused.
@@ -91,6 +101,8 @@ class Command:
     after_steps: int = 0
     # The seconds that pass before it.
     pause: float = 0.0
+    # They are made before it. One on something that the run does not have is left out.
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(eq=False)

@@ -1,11 +1,13 @@
 """The manual's rules, as an interpreter that goes through the tasks one after another. It imports nothing of slotwise.
 
-It follows "What a resume does" in docs/operating.md, "Conditions" in docs/data.md, and docs/pipelines.md. It is told
-how each job on the service ended. It says which jobs there must have been, with which text, and how each task ends.
+It follows "What a resume does" and "Overruling" in docs/operating.md, "Conditions" in docs/data.md, and
+docs/pipelines.md. It is told how each job on the service ended. It says which jobs there must have been, with which
+text, and how each task ends.
 """
 
 import json
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -54,6 +56,15 @@ class Memory:
     is_asked_again: bool = False
     began: int | None = None
     worked: int = 0
+    # The state and the output of each mark, by its item or by None. Those in `new_marks` have come since its last end.
+    marks: dict = field(default_factory=dict)
+    new_marks: frozenset = frozenset()
+    # Whether its success is only a mark's.
+    is_marked: bool = False
+
+    def mark(self, key, state, output=None):
+        self.marks = {k: v for k, v in self.marks.items() if k or state != FAILED} | {key: (state, output)}
+        self.new_marks |= {key}
 
     @property
     def has_passed(self):
@@ -98,6 +109,15 @@ class Model:
 
     def __init__(self):
         self.tasks, self.clock, self.keeps_changed = {}, 0, False
+
+    def mark(self, task, key, state, output):
+        memory = self.tasks.setdefault(task.name, Memory())
+        memory.mark(key, state, output)
+        only = [key] if key else list(memory.items) if len(memory.items) == 1 else []
+        for item in filter(None, map(memory.items.get, only if state == FAILED else [])):
+            item.job = None
+            for inner in item.tasks.values() if key and item.state == SUCCEEDED else ():
+                inner.mark(None, FAILED)
 
     def refuses(self, command):
         """The tasks for whose changes a resume starts nothing."""
@@ -173,6 +193,8 @@ class Go:
         self.had_succeeded = memory.state == SUCCEEDED
         # Its items with the text for each, once they are known, and the failed attempts at each in this turn.
         self.texts, self.failures = None, Counter()
+        # The items that get no attempt, because of a mark.
+        self.settled = set()
 
     def end(self):
         memory = self.memory
@@ -182,7 +204,7 @@ class Go:
             end = self.last_end() if memory.has_passed else End(UPSTREAM_FAILED, worked=memory.worked)
             return end._replace(is_passed_over=True)
         try:
-            end = self.keep_or_run()
+            end = self.go_by_a_mark() or self.keep_or_run()
         except (Changed, Failure) as error:
             state = CANCELLED if self.turn.is_stopped else FAILED
             if self.turn.is_stopped and memory.has_passed:
@@ -194,6 +216,45 @@ class Go:
             self.check_changes()
             end = self.new_end(SUCCEEDED)._replace(output=UNKNOWN)
         return End(None) if self.turn.is_killed else end
+
+    def go_by_a_mark(self):
+        memory, needs = self.memory, self.needs.values()
+        state, output = memory.marks.get(None, (None, None))
+        is_new, is_real = None in memory.new_marks, self.had_succeeded and not memory.is_marked
+        if state == SKIPPED:
+            return End(SKIPPED, True, worked=max([memory.worked, *(need.worked for need in needs)]))
+        if state == FAILED and is_new and self.is_chosen:
+            if is_real:
+                self.forget()
+            memory.state, memory.is_allowed_failure, self.had_succeeded = None, False, False
+            memory.new_marks -= {None}
+        if state == SUCCEEDED and all(need.has_passed for need in needs):
+            self.forget_if_out_of_date()
+        if state != SUCCEEDED or None not in memory.marks:
+            return None
+        with suppress(Failure, Undecided):
+            self.list_items()
+        end = self.last_end()
+        if is_new or not self.had_succeeded:
+            end = self.new_end(SUCCEEDED)
+            memory.is_marked = memory.is_marked if self.turn.is_killed else not is_real
+        return end._replace(output=output or end.output)
+
+    def mark_items(self, keeps_failures):
+        """Returns whether there are new marks."""
+        memory = self.memory
+        for key in self.texts:
+            item, (state, output) = self.item(key), memory.marks.get(key, (None, None))
+            if state in (SUCCEEDED, SKIPPED):
+                output = output or (item.output if item.state == SUCCEEDED else ABSENT)
+                self.attempt.attempts += (item.state, item.output) != (state, output)
+                item.state, item.output = state, output
+                self.settled.add(key)
+            elif state and key in memory.new_marks:
+                item.state = FAILED
+            elif keeps_failures and item.state == FAILED:
+                self.settled.add(key)
+        return any(memory.new_marks)
 
     def held_back(self):
         """The state of a task that its conditions keep from running."""
@@ -232,17 +293,20 @@ class Go:
         except (Failure, Undecided):
             return self.end_of_an_unreadable_task()
         is_same_list = memory.listed in (None, sorted(name for name, _ in self.texts))
-        if memory.is_allowed_failure and is_same_list:
+        is_allowed, attempts = memory.is_allowed_failure and is_same_list, self.attempt.attempts
+        has_new_marks = self.is_chosen and self.mark_items(is_allowed)
+        if is_allowed and not has_new_marks:
             return self.last_end()
-        is_whole = self.had_succeeded and all(self.item(key).state == SUCCEEDED for key in self.texts)
+        is_whole = self.had_succeeded and all(self.has_passed(key) for key in self.texts)
         if not self.is_chosen and not (is_whole and self.task.calls):
             return self.last_end()
-        if memory.has_wrong_output:
+        if memory.has_wrong_output and not is_allowed:
             self.forget()
             self.list_items()
-        self.check_changes()
-        attempts = self.attempt.attempts
-        if self.task.calls or not (is_whole and is_same_list):
+            self.mark_items(False)
+        if not is_allowed:
+            self.check_changes()
+        if self.task.calls or has_new_marks or not (is_whole and is_same_list):
             self.work()
         if self.attempt.attempts > attempts or not self.had_succeeded:
             return self.new_end(SUCCEEDED)
@@ -268,8 +332,9 @@ class Go:
         if self.turn.is_cut_short and not self.turn.fresh_starts:
             raise Failure
         self.turn.fresh_starts -= 1
-        vars(self.memory).update(vars(Memory(worked=self.memory.worked)))
-        self.had_succeeded = False
+        skips = {key: mark for key, mark in self.memory.marks.items() if mark[0] == SKIPPED}
+        vars(self.memory).update(vars(Memory(worked=self.memory.worked, marks=skips)))
+        self.had_succeeded, self.settled = False, set()
 
     def output_of(self, name):
         output = self.needs[name].output
@@ -305,10 +370,18 @@ class Go:
     def item(self, key):
         return self.memory.items.setdefault(key, Item())
 
+    def has_passed(self, key):
+        return self.item(key).state == SUCCEEDED or self.is_skipped(key)
+
+    def is_skipped(self, key):
+        return key in self.settled and self.item(key).state == SKIPPED
+
     def check_changes(self):
         if self.place.is_kept or not self.is_chosen:
             return
-        items = [(self.item(key), text) for key, text in (self.texts or {}).items()]
+        items = [
+            (self.item(key), text) for key, text in (self.texts or {}).items() if key not in self.settled
+        ]
         is_edited = self.had_succeeded and self.memory.edition != self.task.edition
         has_other_inputs = any(
             item.state in (SUCCEEDED, RUNNING) and item.edition == self.task.edition and item.text != text
@@ -354,6 +427,8 @@ class Go:
     def run_item(self, key):
         """Take an item to its end, and return whether it has succeeded."""
         item, turn = self.item(key), self.turn
+        if key in self.settled:
+            return self.has_passed(key)
         if item.state == SUCCEEDED and not self.task.calls:
             return True
         was_begun = bool(turn.attempts[key])
@@ -409,7 +484,7 @@ class Go:
     def own_output(self):
         if self.texts is None:
             return ABSENT
-        items = [self.item(key) for key in self.texts]
+        items = [self.item(key) for key in self.texts if not self.is_skipped(key)]
         outputs = [item.output if item.state == SUCCEEDED else ABSENT for item in items]
         if ABSENT in outputs:
             return ABSENT
@@ -417,7 +492,7 @@ class Go:
 
     def note_end(self, state):
         memory = self.memory
-        memory.state, memory.edition = state, self.task.edition
+        memory.state, memory.edition, memory.new_marks = state, self.task.edition, frozenset()
         memory.is_allowed_failure = state == FAILED and self.task.allow_failure
         memory.listed = None if self.texts is None else sorted(name for name, _ in self.texts)
 
@@ -425,6 +500,7 @@ class Go:
         """Such an end is new work for the tasks that depend on this one."""
         if not self.turn.is_killed:
             self.note_end(state)
+            self.memory.is_marked = False
             self.memory.worked = self.attempt.tick()
             self.memory.began = self.memory.began or self.memory.worked
         return self.last_end()

@@ -9,7 +9,7 @@ import logging
 import math
 import random
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -20,24 +20,25 @@ from uuid import UUID
 from greenlet import getcurrent
 
 from slotwise.common.stop import Stop
-from slotwise.engine import actions, fan_out, launch, loop, parameters, poller, superseded, targets
+from slotwise.engine import actions, fan_out, launch, loop, overruling, poller, superseded, targets, timings
 from slotwise.engine.executor import Executor
 from slotwise.engine.in_process import Ended
+from slotwise.engine.overview import StatusRow
 from slotwise.engine.preview import KEEP, preview
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.units import Past
+from slotwise.kinds.pipeline import options as pipeline_options
 from slotwise.kinds.python import options as python_options
 from slotwise.pipelines.language.parameters import Parameter
 from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
-from slotwise.pipelines.schedule import dated_runs
 from slotwise.pipelines.schedule.environment import Environment
 from slotwise.state.history import History
 from slotwise.state.ledger import attempts, outputs
 from slotwise.state.ledger.records import Contents, as_json
 from slotwise.state.ledger.task_records import Resume
-from slotwise.state.outcomes import Tick
 from slotwise.state.ownership import Owner
+from slotwise.state.tick import Tick
 from tests.model import draw
 from tests.model.clock import EPOCH, Clock
 from tests.model.documents import plan_data
@@ -81,8 +82,8 @@ def simulated():
         (launch, "threading", clock),
         (superseded, "reopen", reopen),
         (superseded, "POLL", 1.0),
-        (parameters, "estimate", lambda _, items, *__: service.process.durations(items)),
-        (dated_runs, "run_name", lambda *_: ""),
+        (timings, "estimate", lambda _, items, *__: service.process.durations(items)),
+        (pipeline_options, "run_name", lambda *_: ""),
         (python_options, "code_of", lambda *_: ""),
     ]
     with ExitStack() as stack:
@@ -109,6 +110,12 @@ def play(service, seed, commands=None, say=None):
 
 def _compare(process, model):
     command, kept = process.command, set()
+    # A mark cancels what is running, which only a real server's tests cover.
+    marks = (
+        []
+        if process.has_unfinished_attempts
+        else [each for each in command.marks if process.mark(each, model)]
+    )
     if command.verb == "resume":
         found, changed = process.review(), model.refuses(command)
         require(
@@ -142,7 +149,7 @@ def _compare(process, model):
             require(_step_of(unit) not in kept, f"The plan said that it keeps {job.address}.")
     left = [job.address for job in process.service.running()]
     require(how == "kills" or not left, f"{left} are left running.")
-    return Counter({"commands": 1, how: 1, "jobs": len(process.watcher.jobs)})
+    return Counter({"commands": 1, how: 1, "jobs": len(process.watcher.jobs), "marks": len(marks)})
 
 
 def _step_of(unit):
@@ -221,6 +228,7 @@ class Writer:
         """No other process takes the run over."""
 
     confirm = check
+    running = nullcontext
 
 
 class WatchedHistory(History):
@@ -266,6 +274,30 @@ class Process:
     def say(self, text):
         if self._say:
             self._say(f"{self._clock.seconds:7.2f} {text}")
+
+    @property
+    def has_unfinished_attempts(self):
+        return bool(self._contents.unfinished(list(self._contents.fan_outs.values())))
+
+    def mark(self, mark, model):
+        """Make the mark in the ledger and in the model, and return whether the run has what it names."""
+        path = self._contents.path_of(f"main/{mark.task}")
+        units = self._contents.units.get(path, {})
+        keys = [key for key, unit in units.items() if unit.label == f"name={mark.item}"]
+        if f"main/{mark.task}" not in self._contents.tasks or (
+            mark.item and not (keys and keys[0].endswith("x1"))
+        ):
+            return False
+        self.say(mark)
+        key, output = keys[0] if mark.item else None, mark.output and [{"name": name} for name in mark.output]
+        row = StatusRow(mark.task, mark.item, units[key].state if key else "", path=path, key=key)
+        overview = SimpleNamespace(is_live=False, flow_run=SimpleNamespace(id=RUN_ID))
+        with patch.object(overruling, "Writer", lambda _: self._writer):
+            encoded = output and outputs.encoded({"output": output})
+            overruling.Overruling(overview, [], row).record(mark.state, "someone", "", encoded)
+        task = next(each for each in self.command.pipeline.tasks if each.name == mark.task)
+        model.mark(task, mark.item and (mark.item, 1), mark.state, output)
+        return True
 
     def review(self):
         """Preview the resume, and record the request unless it is refused."""

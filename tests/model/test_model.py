@@ -25,7 +25,7 @@ def play():
 def test_the_engine_does_what_the_manual_says(play):
     counts = sum(map(play, range(HISTORIES)), Counter())
 
-    assert min(counts[name] for name in ("ends", "kills", "cancels", "refusals")) > HISTORIES / 10
+    assert min(counts[name] for name in ("ends", "kills", "cancels", "refusals", "marks")) > HISTORIES / 10
 
 
 def test_the_simulated_plans_are_those_that_the_yaml_files_give(tmp_path):

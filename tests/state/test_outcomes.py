@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from slotwise.server.requests import without_prefects_retries
 from slotwise.state import outcomes
-from slotwise.state.outcomes import FORGOTTEN, Outcomes, Tick
+from slotwise.state.outcomes import FORGOTTEN, Outcomes
+from slotwise.state.tick import Tick
 from tests.model_of_ticks.world import Server, World
 
 # The ticks lie on both sides of the Unix epoch.

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
+from slotwise.engine.parameters import laid_over
 from slotwise.engine.units import Call, Work
 from slotwise.pipelines.build.plan import files, plan_of
 from slotwise.pipelines.language import values as v
@@ -25,6 +26,8 @@ from slotwise.pipelines.language.parameters import values_for
 from slotwise.pipelines.language.platform import Platform
 from slotwise.pipelines.language.problems import BadFiles, Invalid, Problem, suggest
 from slotwise.pipelines.language.sources import PipelineFile, load
+from slotwise.pipelines.runtime.plan_format import PlanFile
+from slotwise.pipelines.schedule.run_names import OVERRIDES, overrides_of, run_name
 from slotwise.values.references import expressions, picks
 
 MOST_DEPTH = 8
@@ -88,10 +91,6 @@ class OtherPipeline(Kind):
 
     @classmethod
     def work(cls, filling: Filling) -> Work:
-        from slotwise.engine.parameters import laid_over
-        from slotwise.pipelines.runtime.task_graph import TaskGraph
-        from slotwise.pipelines.schedule.dated_runs import OVERRIDES, overrides_of, run_name
-
         options, caller, task = filling.options(["file", "platform"]), filling.call, filling.task
         if filling.has_bare_items and not picks(task.options.get("param")):
             raise SlotwiseError(
@@ -99,7 +98,7 @@ class OtherPipeline(Kind):
             )
         if (key := (options["file"], options.get("platform"))) not in caller.loaded:
             [source] = load([Path(key[0]).expanduser()], key[1] and Path(key[1]))
-            caller.loaded[key] = source.pipeline.parameters, TaskGraph(plan_of(source), source.path.parent)
+            caller.loaded[key] = source.pipeline.parameters, PlanFile(plan_of(source), source.path.parent)
         declared, graph = caller.loaded[key]
         defaults = {name: each.typed_default for name, each in declared.items()}
         shared, own = filling.parameters(takes_null=False)

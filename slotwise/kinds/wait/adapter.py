@@ -53,5 +53,5 @@ class WaitAdapter(InProcess):
         run = self._call.timetable, self._call.time
         if "file" in values:
             oldest = moments.oldest_allowed(values["newer_than"], *run) if "newer_than" in values else None
-            return conditions.Files(values["file"], oldest, values.get("unchanged_for"))
+            return conditions.FinishedFiles(values["file"], oldest, values.get("unchanged_for"))
         return conditions.time(moments.moment(values["time"], *run, values.get("offset", "")))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,20 +12,15 @@ import httpx
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.stop import raise_if_stopped
-from slotwise.compat.worker_folder import output_path
 from slotwise.registry import is_secret_reference
 from slotwise.secrets import secret_text
 from slotwise.service import Busy
-from slotwise.storage import storage_block
-from slotwise.storage.base import FileStat, FileStore
-from slotwise.storage.folder import Folder
+from slotwise.storage import SECONDS_BETWEEN_LOOKS, UNCHANGED_SECONDS, Files
+from slotwise.storage.base import FileStat
 from slotwise.values.codec import as_text, from_json, is_null
 
 MOST_BODY_BYTES = 2**20
 MOST_ROWS = 100_000
-UNCHANGED_SECONDS = 10.0
-# A file that seems old is still looked at twice, this far apart, because the store's clock may be behind ours.
-SECONDS_BETWEEN_LOOKS = 1.0
 
 # Some databases give numbers and truth values as text.
 _NO = re.compile(r"\s*(|[-+]?0+(\.0*)?|false|f|no|n|off)\s*", re.I)
@@ -60,23 +54,17 @@ def row(connection: str, query: str, param: Mapping[str, Any], output_is_needed:
     return condition
 
 
-class Files:
+class FinishedFiles:
     """Holds once the matching files have stopped changing. The output is the list of their paths."""
 
     def __init__(self, place: str, newer_than: datetime | None, unchanged_for: float | None) -> None:
         self._newer_than, self._unchanged_for = newer_than, unchanged_for or UNCHANGED_SECONDS
-        self._store: FileStore
-        if block := storage_block(place):
-            self._store, self._pattern = block
-            self._prefix = place.removesuffix(self._pattern)
-        else:
-            path = Path(place).expanduser() if place.startswith("~") else output_path(place)
-            self._store, self._pattern, self._prefix = Folder(Path.cwd()), str(path), ""
+        self._files = Files(place)
         self._seen: dict[str, FileStat] = {}
         self._seen_at = 0.0
 
     def __call__(self) -> list[str]:
-        found, place = self._store.find(self._pattern), self._prefix + self._pattern
+        found, place = self._files.find(), self._files.place
         if self._newer_than:
             oldest = self._newer_than.timestamp()
             found = {name: each for name, each in found.items() if each.modified >= oldest}
@@ -86,7 +74,7 @@ class Files:
             newer = f" newer than {self._newer_than:%Y-%m-%d %H:%M:%S %Z}" if self._newer_than else ""
             raise NotYet(f"There is no file {place}{newer}.")
         if name := next((name for name, each in found.items() if each.is_open), None):
-            raise NotYet(f"A program has {self._prefix}{name} open for writing.")
+            raise NotYet(f"A program has {name} open for writing.")
         watched = monotonic() - self._seen_at
         age = datetime.now(UTC).timestamp() - max(each.changed for each in found.values())
         left = max(
@@ -97,7 +85,7 @@ class Files:
             error = NotYet(f"{place} is there, and must stay unchanged for {self._unchanged_for:g} s.")
             error.retry_after = left
             raise error
-        return sorted(self._prefix + name for name in found)
+        return sorted(found)
 
 
 def url(address: str, output_is_needed: bool) -> Condition:

@@ -15,7 +15,7 @@ from slotwise.pipelines.runtime.call import PipelineCall
 from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.state.ledger.task_records import SUCCEEDED
-from slotwise.state.outcomes import Tick
+from slotwise.state.tick import Tick
 from slotwise.values.codec import as_text
 from slotwise.values.dates import shift
 

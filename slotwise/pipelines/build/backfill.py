@@ -30,7 +30,8 @@ from slotwise.pipelines.schedule.ticks import CONTINUE, CRASHED, FOLLOW, KEEP, A
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, NOT_STARTED, RUNNING, SUCCEEDED, Resume
-from slotwise.state.outcomes import FORGOTTEN, Tick
+from slotwise.state.outcomes import FORGOTTEN
+from slotwise.state.tick import Tick
 
 MOST_TICKS = 10_000
 LONGEST_PAUSE = 5.0

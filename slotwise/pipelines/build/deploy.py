@@ -22,9 +22,10 @@ from prefect.exceptions import ObjectNotFound
 from slotwise.common.digest import digest
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
+from slotwise.pipelines.build.companions import block_for_the_deadline, remove_companions, save_companions
 from slotwise.pipelines.build.generate import FUNCTION, generate
 from slotwise.pipelines.build.modules import FOLDER, load_flow
-from slotwise.pipelines.build.origin import Origin, origin
+from slotwise.pipelines.build.origin import Origin, commit_of, origin
 from slotwise.pipelines.build.plan import files, plan_of, tags, timetable
 from slotwise.pipelines.bundle import STEP, pack, pull_step
 from slotwise.pipelines.language.kinds import given
@@ -34,6 +35,7 @@ from slotwise.pipelines.runtime.pinning import deployed_flow
 from slotwise.pipelines.runtime.plan_format import plan_in, settings_in
 from slotwise.pipelines.runtime.task_graph import TaskGraph
 from slotwise.pipelines.schedule.admission import catch_up
+from slotwise.pipelines.schedule.after import AFTER, tag_for
 from slotwise.pipelines.schedule.dated_runs import defaults_of
 from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.pipelines.schedule.ticks import Ticks
@@ -61,6 +63,12 @@ class PreparedDeployment:
     @property
     def name(self) -> str:
         return self.source.pipeline.name
+
+    @property
+    def labels(self) -> dict[str, str]:
+        after = _after(self.source)
+        follows = {AFTER: json.dumps([after, timetable(self.source)["timezone"]])} if after else {}
+        return self.environment.labels | follows
 
 
 def prepare(source: PipelineFile) -> PreparedDeployment:
@@ -90,12 +98,16 @@ def prepare(source: PipelineFile) -> PreparedDeployment:
         "project": quote(where.project),
         "source": quote(where.path),
     }
-    if own := given({"tags": tags(source) or None, "limit": pipeline.max_active_runs}):
+    if own := given({"tags": _tags(source) or None, "limit": pipeline.max_active_runs}):
         step["from_yaml"] = quote(json.dumps(own))
     schema = flow.parameters.model_dump_for_openapi()
+    commit = commit_of([source.path, *read, *source.platform._files])
+    at = f" at the commit {commit.replace('+', ', with changes that were not committed')}" if commit else ""
     fields = {
-        "version": digest(hashes, where),
-        "description": pipeline.description or f"Deployed from {source.path.name}.",
+        "version": f"{commit} {digest(hashes, where)}".strip(),
+        "description": "\n\n".join(
+            filter(None, [pipeline.description, f"Deployed from {source.path.name}{at}."])
+        ),
         "entrypoint": f"{folder}/{inside[module]}:{FUNCTION}",
         "pull_steps": [{STEP: step}],
         "work_pool_name": source.platform.work_pool,
@@ -117,6 +129,7 @@ def deploy(
     with get_client(sync_client=True) as client:
         for pool in {each.fields["work_pool_name"] for each in wanted}:
             _require_pool(client, pool)
+        blocks = [block_for_the_deadline(client, each.source) for each in wanted]
         existing = [_existing(client, each) for each in wanted]
         kept = {found.id for found in existing if found}
         gone = [
@@ -124,7 +137,7 @@ def deploy(
             for found in (_ours(client) if prune else ())
             if found.id not in kept and _is_pruned(found, prune, wanted)
         ]
-        for each, found in zip(wanted, existing, strict=True):
+        for each, found, block in zip(wanted, existing, blocks, strict=True):
             is_same = found is not None and _matches(found, each)
             name = found.name if found else _new_name(each)
             ticks = Ticks(client, each.environment, each.name, each.defaults)
@@ -133,11 +146,13 @@ def deploy(
                 ticks.outcomes.fold(Outcomes(client, each.name, [DEFAULT]).between(None, datetime.now(UTC)))
             if not is_same:
                 _save(client, name, each, found)
+            save_companions(client, client.read_deployment_by_name(f"{each.name}/{name}"), each.source, block)
             ticks.store_earlier_runs()
             if each.source.pipeline.catchup:
                 catch_up(ticks, settings_in(plan_of(each.source)))
             yield f"{each.name}/{name}", "unchanged" if is_same else "updated" if found else "created"
         for found in gone:
+            remove_companions(client, found)
             client.delete_deployment(found.id)
             yield f"{client.read_flow(found.flow_id).name}/{found.name}", "removed"
 
@@ -151,6 +166,14 @@ def ensure_recovery() -> str:
         except recovery.Unavailable as error:
             return f"{recovery.IS_OFF} {error}"
     return f"{recovery.IS_OFF} One of its automations is missing or switched off.\n  slotwise recovery on"
+
+
+def _after(source: PipelineFile) -> list[str]:
+    return source.pipeline.trigger.after if source.pipeline.trigger else []
+
+
+def _tags(source: PipelineFile) -> list[str]:
+    return [*tags(source), *map(tag_for, _after(source))]
 
 
 def _require_pool(client: SyncPrefectClient, name: str) -> None:
@@ -256,15 +279,19 @@ def _origin(deployment: DeploymentResponse) -> Origin | None:
 
 def _matches(found: DeploymentResponse, wanted: PreparedDeployment) -> bool:
     """Also false where the UI was used to change what the YAML sets."""
-    same = all(
-        getattr(found, key) == wanted.fields[key] for key in ("version", "work_pool_name", "parameters")
+    same = all(getattr(found, key) == wanted.fields[key] for key in ("work_pool_name", "parameters"))
+    # A later commit with the same files leaves it as it is, unless it was made from changes that had no commit.
+    (*commit, files), (*_, own_files) = (found.version or "-").split(), wanted.fields["version"].split()
+    same = (
+        same and files == own_files and (found.version == wanted.fields["version"] or "+" not in str(commit))
     )
     same = same and Environment.of(found).name == wanted.environment.name
+    same = same and (found.labels or {}).get(AFTER) == wanted.labels.get(AFTER)
     limit = wanted.source.pipeline.max_active_runs
     same = same and limit in (None, found.global_concurrency_limit and found.global_concurrency_limit.limit)
     return (
         same
-        and {TAG, *tags(wanted.source)} <= {*found.tags}
+        and {TAG, *_tags(wanted.source)} <= {*found.tags}
         and [each.schedule for each in found.schedules] == wanted.schedules
     )
 
@@ -284,7 +311,7 @@ def _save(
         }
         if found.work_pool_name == wanted.fields["work_pool_name"]:
             kept["work_queue_name"] = found.work_queue_name
-    kept["tags"] = sorted({TAG, *kept["tags"], *tags(wanted.source)})
+    kept["tags"] = sorted({TAG, *kept["tags"], *_tags(wanted.source)})
     kept["concurrency_limit"] = wanted.source.pipeline.max_active_runs or kept["concurrency_limit"]
     active = not (wanted.source.pipeline.schedule and wanted.source.pipeline.schedule.paused)
     if found and found.schedules:
@@ -295,7 +322,7 @@ def _save(
         flow_id=flow,
         name=name,
         schedules=schedules,
-        labels=dict(wanted.environment.labels),
+        labels=dict(wanted.labels),
         **wanted.fields,
         **kept,
     )

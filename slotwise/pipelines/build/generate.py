@@ -10,10 +10,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, TemplateError
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.build.plan import plan_of
+from slotwise.pipelines.build.plan import plan_of, told_of_failures
 from slotwise.pipelines.graph import calls_of, settings_of
 from slotwise.pipelines.language.sources import PipelineFile
-from slotwise.pipelines.language.spec import Alerts
 
 TEMPLATE = Path(__file__).with_name("flow.py.jinja")
 FUNCTION = "pipeline"
@@ -44,7 +43,7 @@ def generate(source: PipelineFile, folder: Path) -> str:
             }
             for name, each in pipeline.parameters.items()
         ],
-        "notify": _told_of_failures(source),
+        "notify": told_of_failures(source),
     }
     template = source.template or TEMPLATE
     try:
@@ -57,13 +56,6 @@ def generate(source: PipelineFile, folder: Path) -> str:
     if re.search(r"^GRAPH = Graph\(", text, re.M):
         text += f"\n\nGRAPH.configure(**{python(settings_of(plan))})\n"
     return f"{_FROM}{python(yaml.as_posix())}\n# fmt: off\n# ruff: noqa\n{text}"
-
-
-def _told_of_failures(source: PipelineFile) -> str | None:
-    notify: Any = source.pipeline.notify
-    if isinstance(notify, Alerts):
-        notify = notify.block if "failure" in notify.on else None
-    return notify or source.platform.defaults.notify  # type: ignore[no-any-return]
 
 
 def generated_from(module: Path) -> Path | None:

@@ -33,6 +33,8 @@ def plan_of(source: PipelineFile) -> dict[str, Any]:
             "max_active_runs": pipeline.max_active_runs,
             "max_active_tasks": pipeline.max_active_tasks,
             "timeout": pipeline.timeout,
+            "deadline": pipeline.deadline,
+            "deadline_block": told_of_the_deadline(source),
             "tags": tags(source) or None,
             "alerts": alerts or None,
             "variables": {n: v for n, v in source.platform.vars.items() if variables & {(), (n,)}} or None,
@@ -80,6 +82,19 @@ def timetable(source: PipelineFile) -> dict[str, str]:
 
 def tags(source: PipelineFile) -> list[str]:
     return [*source.pipeline.tags, *([f"owner:{source.pipeline.owner}"] if source.pipeline.owner else [])]
+
+
+def told_of_failures(source: PipelineFile) -> str | None:
+    notify: Any = source.pipeline.notify
+    if isinstance(notify, Alerts):
+        notify = notify.block if "failure" in notify.on else None
+    return notify or source.platform.defaults.notify  # type: ignore[no-any-return]
+
+
+def told_of_the_deadline(source: PipelineFile) -> str | None:
+    """The pipeline's own block, whatever its `on` says."""
+    own = next((each["block"] for each in _alerts(source.pipeline.notify)), None)
+    return own or told_of_failures(source) if source.pipeline.deadline else None
 
 
 def _alerts(*notify: Alerts | str | None) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
 """Running a pipeline now: its generated module, in this process."""
 
+import json
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
@@ -24,8 +25,9 @@ from slotwise.pipelines.build.modules import load_flow
 from slotwise.pipelines.build.plan import timetable
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
-from slotwise.pipelines.schedule.dated_runs import ANYWAY, SKIPPED, create_run, defaults_of, overrides_of
+from slotwise.pipelines.schedule.dated_runs import ANYWAY, FILES, SKIPPED, create_run, defaults_of
 from slotwise.pipelines.schedule.environment import Environment
+from slotwise.pipelines.schedule.run_names import overrides_of
 from slotwise.pipelines.schedule.ticks import KEEP, Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.restart import run_again
@@ -41,6 +43,7 @@ def run(
     request: Resume | None,
     rerun: bool,
     run_anyway: bool,
+    files: Sequence[str],
 ) -> list[Run]:
     """With a `request`, continue the newest run with these parameters."""
     with flow_of(source, platform) as flow, get_client(sync_client=True) as client:
@@ -62,6 +65,7 @@ def run(
                 if undated:
                     _say_if_unfinished(undated[0])
             labels |= {ANYWAY: "true"} if run_anyway else {}
+            labels |= {FILES: json.dumps(dict.fromkeys(files, ""))} if files else {}
             flow_run = create_run(client, flow, given, asker.schedule, labels, time)
         return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
 

@@ -116,6 +116,22 @@ def cycles(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
         needs[cycle[0]] = {}
 
 
+def trigger_cycles(documents: list[Document]) -> Iterator[Problem]:
+    """Among the pipelines that are checked together."""
+    named = {name: each for each in documents if isinstance(name := at(each.root, "name"), str)}
+    after = {
+        name: [str(text) for _, text in scalars(at(each.root, "trigger", "after"))]
+        for name, each in named.items()
+    }
+    try:
+        TopologicalSorter(after).prepare()
+    except CycleError as error:
+        what = f"these pipelines are triggered by each other in a cycle: {' -> '.join(error.args[1])}"
+        yield named[error.args[1][0]].problem(
+            ["trigger", "after"], what, "Give one of them a schedule instead."
+        )
+
+
 def _all_needs(task: Entry) -> list[tuple[Place, str]]:
     return [*(each for each in task.reads() if each[1] != task.name), *task.needs()]
 
@@ -144,11 +160,15 @@ def _is_on(value: object) -> bool:
 
 
 def defaults_for_a_schedule(document: Document, tasks: list[Entry]) -> Iterator[Problem]:
-    if is_null(at(document.root, "schedule")):
+    starters = [key for key in ("schedule", "trigger") if not is_null(at(document.root, key))]
+    if not starters:
         return
+    if starters[1:]:
+        remedy = "Keep one of them. A scheduled pipeline can `wait` for another, or for a file."
+        yield document.problem(["trigger"], "the pipeline has both a schedule and a trigger", remedy)
     for name, value in _parameters(document).items():
         if is_null(value) or (isinstance(value, Map) and is_null(value.get("default"))):
-            what = f"the parameter {name!r} has no default, so a scheduled run has no value for it"
+            what = f"the parameter {name!r} has no default, so a {starters[0].rstrip('e')}ed run has no value for it"
             yield document.problem(["parameters", name], what, 'Give it one; "" is empty text.')
 
 

@@ -18,7 +18,7 @@ from slotwise.values.items import load_items
 from slotwise.values.nulls import null_error
 from slotwise.values.references import BARE, expressions, is_simple, item_field, paths, sole_expression
 
-RUN_FIELDS = ("date", "time", "previous", "next", "id")
+RUN_FIELDS = ("date", "time", "previous", "next", "id", "files")
 TASK_FIELDS = ("output", "activities", "activity_runs", "id", "state", "error", "succeeded", "failed")
 NAMES = ("parameters", "tasks", "steps", "run", "vars", "item")
 KEEP_AS_TEXT = "To keep the text ${{ as it is, write $${{."

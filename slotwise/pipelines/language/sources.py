@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.pipelines.language.checks import check
+from slotwise.pipelines.language.checks import check, trigger_cycles
 from slotwise.pipelines.language.document import Document, at, read
 from slotwise.pipelines.language.files import beside
 from slotwise.pipelines.language.kinds import kinds
@@ -62,6 +62,7 @@ def load(
             problems.append(document.problem(["name"], what, remedy))
         if pipeline:
             sources.append(PipelineFile(document.path, pipeline, platform, template, document))
+    problems += trigger_cycles(documents)
     if problems or platforms.problems:
         raise BadFiles([*problems, *platforms.problems])
     if not documents and not may_be_empty and not all(path.name in FILE_NAMES for path in paths):
@@ -75,6 +76,10 @@ def load(
 def platform_of(path: Path, platform_file: Path | None) -> Platform:
     """The platform that a pipeline in this file or folder would have."""
     return _Platforms(platform_file).of(path if path.is_dir() else path.parent)[0]
+
+
+def is_a_test(file: Path) -> bool:
+    return file.name.lower().endswith((".test.yaml", ".test.yml"))
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -99,7 +104,7 @@ def _documents(paths: Sequence[Path], platforms: "_Platforms") -> list[Document]
                 continue
             document = read(file)
             keys = document.root.keys() if isinstance(document.root, dict) else set()
-            if file == path or "tasks" in keys or not keys & FOREIGN:
+            if "tasks" in keys or not (is_a_test(file) or (file != path and keys & FOREIGN)):
                 found.setdefault(file.resolve(), document)
     # A file that a task reads may be YAML too, and is no pipeline.
     read_by_tasks = {

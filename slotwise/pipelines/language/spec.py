@@ -17,6 +17,7 @@ from slotwise.pipelines.language.values import Model
 
 MOST_TASKS = 500
 MOST_STEPS = 50
+LEAST_SECONDS_BETWEEN_LOOKS = 5
 
 
 Event = Literal["start", "retry", "success", "failure"]
@@ -113,6 +114,31 @@ class Schedule(Model):
         return self
 
 
+class Trigger(Model):
+    after: Annotated[
+        list[v.Name], BeforeValidator(v.listed, json_schema_input_type=list[v.Name] | v.Name)
+    ] = Field(default=[], description="Run once for each date for which all these pipelines have succeeded.")
+    file: v.Word | None = Field(
+        default=None,
+        description="Run for new or changed files at a path, or at TYPE/NAME/PATH. Its last part may hold *.",
+    )
+    every: v.Seconds | None = Field(default=None, description="How often to look for files. Default: 30s.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.after) == bool(self.file):
+            raise Invalid("it must have either `after` or `file`", "For both, start on the file and `wait`.")
+        if self.every and not (self.file and self.every >= LEAST_SECONDS_BETWEEN_LOOKS):
+            raise Invalid(
+                f"`every` goes with `file`, and is at least {LEAST_SECONDS_BETWEEN_LOOKS}s", "Correct it."
+            )
+        if self.file and ("${{" in self.file or "*" in self.file.rpartition("/")[0]):
+            raise Invalid(
+                "its `file` may hold * only in its last part, and no expression but vars", "Correct it."
+            )
+        return self
+
+
 def _under(key: str) -> Any:
     return lambda value: {key: value} if isinstance(value, str) else value
 
@@ -148,6 +174,13 @@ class Pipeline(Model):
         default=None, description="The most tasks and items at once in one run."
     )
     timeout: v.Seconds | None = Field(default=None, description="How long a whole run may take.")
+    deadline: v.Deadline | None = Field(
+        default=None,
+        description='When a run must have ended: "06:00", or a length after the tick, such as 4h.',
+    )
+    trigger: Trigger | None = Field(
+        default=None, description="What starts its deployment, in place of a schedule."
+    )
     depends_on_past: bool = Field(default=False, description="The default for the tasks' key of that name.")
     defaults: TaskDefaults = Field(
         default=TaskDefaults(), description="For the tasks that do not set their own."

@@ -33,6 +33,8 @@ _INSTEAD = {
     "plan": "Remove it: it is for the command line only.",
     "format": "Remove it: a task prints no result.",
     "timezone": 'Write `schedule: {cron: "0 2 * * *", timezone: Europe/Paris}`.',
+    "sla": "Did you mean 'deadline'? It is a key of the pipeline.",
+    "dagrun_timeout": "Did you mean 'timeout'?",
     "needs": "Did you mean 'depends_on'?",
     "if": "Did you mean 'when'?",
     "trigger_rule": "Write `run_on:` with success, failure or always.",

@@ -85,6 +85,19 @@ def _seconds(value: object) -> float:
     return seconds
 
 
+def _deadline(value: object) -> str | float:
+    if found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:[0-5]\d)?", str(value)):
+        return f"{found[1]:0>2}:{found[2]}{found[3] or ':00'}"
+    # A bare number, such as 0600, could be meant as either.
+    with suppress(Invalid):
+        if str(value)[-1:].isalpha():
+            return _seconds(value)
+    raise Invalid(
+        f"{str(value)[:80]!r} is not a time of day, nor a length of time",
+        'Write such as "06:00", or 4h for that long after the tick.',
+    )
+
+
 def _cron(text: str) -> str:
     text = " ".join(text.split())
     fields, what = text.split(), f"{text[:80]!r} is not a valid cron string"
@@ -200,6 +213,7 @@ Notify = Annotated[
     str, matching(r"[a-z0-9-]+/[a-z0-9-]+", "a block", "Write TYPE/NAME, such as slack-webhook/alerts.")
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds), schema("number", "string")]
+Deadline = Annotated[str | float, BeforeValidator(_deadline), schema("string")]
 Cron = Annotated[str, AfterValidator(_cron)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Zone = Annotated[str, AfterValidator(_zone)]

@@ -2,29 +2,25 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
-
-from prefect.client.schemas import FlowRun
+from typing import Any, NamedTuple
 
 from slotwise.common.errors import SlotwiseError
-from slotwise.common.stop import Stop
+from slotwise.engine.actions import Observer
 from slotwise.engine.results import pipeline_failure
 from slotwise.engine.scopes import scope_of
 from slotwise.engine.units import PipelineRun, TaskRun, Unit
-from slotwise.engine.views import Views
-from slotwise.server.display import Background
-from slotwise.server.notifications import already_told, send
 from slotwise.state.history import History
 from slotwise.state.ledger.task_records import FAILED, SUCCEEDED
 
 # The items of one task may all fail at once, and one message a minute says enough.
 SECONDS_BETWEEN_RETRY_ALERTS = 60
 _WORDS = {"start": "Started", "retry": "Retrying", "success": "Completed", "failure": "Failed"}
+_WORDS |= {"forecast": "Will be late", "deadline": "Is late"}
 
 Subject = PipelineRun | TaskRun
 
@@ -44,16 +40,27 @@ class _Ending:
     is_allowed: bool = False
 
 
-class AlertingViews(Views):
-    """The failure of the whole run is told by its flow's hook, which Prefect also calls after a crash.
+class Message(NamedTuple):
+    block: str
+    event: str
+    # The pipeline, or PIPELINE/TASK, and the name of the run that it is part of.
+    what: str
+    run_name: str
+    text: str
+
+    @property
+    def subject(self) -> str:
+        return f"{self.what} {_WORDS[self.event]}: {self.run_name}"
+
+
+class Alerts(Observer, ABC):
+    """The failure of the whole run is told to `hooks_block` by the flow's hook, which is also called after a crash.
 
     What ends inside a called pipeline is held until the run's own task ends, and is then told for all items at once.
     """
 
-    def __init__(self, flow_run: FlowRun, history: History) -> None:
-        super().__init__(flow_run)
-        self._flow_run, self._history, self._sender = flow_run, history, Background()
-        self._hooks_block: str | None = flow_run.parameters.get("notify")
+    def __init__(self, run_name: str, hooks_block: str | None, history: History) -> None:
+        self._run_name, self._hooks_block, self._history = run_name, hooks_block, history
         self._started: set[tuple[str, str]] = set()
         self._last_retry: dict[str, float] = {}
         # The latest endings, by title and then by the keys of the items that they ran for.
@@ -63,34 +70,39 @@ class AlertingViews(Views):
         self._causes_in_calls: dict[TaskRun, dict[str, frozenset[str]]] = defaultdict(dict)
         # The causes that have reached each block. Only the sender's thread uses this.
         self._delivered: dict[str, set[str]] = defaultdict(set)
-        already_told.discard(flow_run.id)
 
-    @contextmanager
-    def running(self, stop: Stop) -> Iterator[None]:
-        with super().running(stop), self._sender.running(stop):
-            self._sender.later(self.root.enter)
-            yield
+    @abstractmethod
+    def later(self, job: Callable[[], object]) -> None:
+        """Have the sender do the job, after those that it was given before."""
+
+    @abstractmethod
+    def send(self, message: Message) -> bool:
+        """Returns whether it was sent."""
+
+    @abstractmethod
+    def spare_the_hook(self) -> None:
+        """The hook's block has heard of each failure of the run."""
+
+    def now(self) -> float:
+        return time.monotonic()
 
     def pipeline_began(self, pipeline: PipelineRun) -> None:
         if pipeline.is_first_go:
             self._tell_start(pipeline)
 
     def task_began(self, task: TaskRun) -> None:
-        super().task_began(task)
         if task.is_first_go:
             self._tell_start(task)
 
     def retrying(self, unit: Unit, line: str) -> None:
-        super().retrying(unit, line)
         task = unit.task
-        if time.monotonic() > self._last_retry.get(task.title, -math.inf) + SECONDS_BETWEEN_RETRY_ALERTS:
-            self._last_retry[task.title] = time.monotonic()
+        if self.now() > self._last_retry.get(task.title, -math.inf) + SECONDS_BETWEEN_RETRY_ALERTS:
+            self._last_retry[task.title] = self.now()
             subjects: list[Subject] = [task.pipeline, task]
             for block, subject in {b: each for each in subjects for b in _alerts(each, "retry")}.items():
                 self._tell(block, subject, "retry", f"{task.spec.name}: {line}")
 
     def task_ended(self, task: TaskRun) -> None:
-        super().task_ended(task)
         end, inner = task.end, self._causes_in_calls.pop(task, {})
         if end.state == FAILED:
             self._causes[task] = frozenset().union(*inner.values()) or frozenset([task.title])
@@ -101,7 +113,6 @@ class AlertingViews(Views):
             self._tell_endings(task)
 
     def pipeline_ended(self, pipeline: PipelineRun) -> None:
-        super().pipeline_ended(pipeline)
         tasks = pipeline.tasks.values()
         # A task that was stopped has no causes, and stands for itself.
         causes = frozenset().union(
@@ -124,7 +135,7 @@ class AlertingViews(Views):
             for block, text in self._success_texts(pipeline).items():
                 self._tell(block, pipeline, "success", text)
         elif causes and not pipeline.stop.is_set():
-            self._sender.later(partial(self._spare_the_hook, causes))
+            self.later(partial(self._spare_the_hook, causes))
 
     def _tell_start(self, subject: Subject) -> None:
         for block in _own_alerts(subject, "start"):
@@ -161,7 +172,7 @@ class AlertingViews(Views):
             first, causes = endings[0], frozenset().union(*(each.causes for each in endings))
             # The hook tells its block of an inner failure that fails the run.
             is_the_hooks = failures and title != task.title and not (first.is_allowed or task.end.passed)
-            name = first.run_name if len(endings) == 1 else self._flow_run.name
+            name = first.run_name if len(endings) == 1 else self._run_name
             for block in first.texts:
                 if is_the_hooks and block == self._hooks_block:
                     continue
@@ -170,21 +181,20 @@ class AlertingViews(Views):
                     for each in endings
                     if block in each.texts
                 ]
-                subject = f"{first.what} {_WORDS[str(first.event)]}: {name}"
-                self._sender.later(partial(self._send, block, subject, "\n".join(lines), causes))
+                message = Message(block, str(first.event), first.what, name, "\n".join(lines))
+                self.later(partial(self._send, message, causes))
 
     def _tell(self, block: str, subject: Subject, event: str, text: str) -> None:
-        what, name = self._names(subject)
-        self._sender.later(partial(self._send, block, f"{what} {_WORDS[event]}: {name}", text, frozenset()))
+        self.later(partial(self._send, Message(block, event, *self._names(subject), text), frozenset()))
 
-    def _send(self, block: str, subject: str, text: str, causes: frozenset[str]) -> None:
-        is_known = causes and causes <= self._delivered[block]
-        if not is_known and send(block, subject, text, self._flow_run):
-            self._delivered[block] |= causes
+    def _send(self, message: Message, causes: frozenset[str]) -> None:
+        is_known = causes and causes <= self._delivered[message.block]
+        if not is_known and self.send(message):
+            self._delivered[message.block] |= causes
 
     def _spare_the_hook(self, causes: frozenset[str]) -> None:
         if self._hooks_block and causes <= self._delivered[self._hooks_block]:
-            already_told.add(self._flow_run.id)
+            self.spare_the_hook()
 
     def _names(self, subject: Subject) -> tuple[str, str]:
         pipeline = subject.pipeline if isinstance(subject, TaskRun) else subject
@@ -193,7 +203,7 @@ class AlertingViews(Views):
             if isinstance(subject, TaskRun)
             else pipeline.plan.name
         )
-        return what, pipeline.call.title or self._flow_run.name
+        return what, pipeline.call.title or self._run_name
 
     def _success_texts(self, subject: Subject) -> dict[str, str]:
         pipeline, task = (subject.pipeline, subject) if isinstance(subject, TaskRun) else (subject, None)
@@ -203,7 +213,6 @@ class AlertingViews(Views):
             try:
                 texts[block] = str(scope_of(pipeline, message, self._history, task).fill(message))
             except SlotwiseError as error:
-                self.root.warning("The message for %s cannot be written: %s", block, error)
                 texts[block] = f"It has succeeded, but its message cannot be written: {error}"
         return texts
 

@@ -2,14 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from prefect.client.orchestration import get_client
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.engine.parameters import laid_over
@@ -19,11 +17,9 @@ from slotwise.engine.units import Call, Work
 from slotwise.pipelines.language.filling import Filling, items_of
 from slotwise.pipelines.language.kinds import TASK_KEYS, kind_named
 from slotwise.pipelines.schedule.environment import Environment
-from slotwise.pipelines.schedule.past import PreviousRuns
 from slotwise.pipelines.schedule.settings import Settings
-from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
-from slotwise.state.outcomes import Tick
+from slotwise.state.tick import Tick
 from slotwise.values.items import Item
 from slotwise.values.references import Scope, expressions, paths, picks
 
@@ -40,6 +36,8 @@ class PipelineCall(Call):
     # The run as the ticks know it.
     tick: Tick
     run_id: str
+    # The files that it was started for.
+    files: Sequence[str] = ()
     # Whether `depends_on_past` lets it follow ticks that never ran, as after a pause of the schedule.
     may_follow_a_gap: bool = True
     # The item whose steps these are.
@@ -62,6 +60,12 @@ class PipelineCall(Call):
         return self._run_fields
 
     def wait_for_past(self, task: Task) -> None:
+        # `slotwise pipeline test` never gets here, and so need not wait for Prefect's imports.
+        from prefect.client.orchestration import get_client
+
+        from slotwise.pipelines.schedule.past import PreviousRuns
+        from slotwise.pipelines.schedule.ticks import Ticks
+
         with get_client(sync_client=True) as client:
             ticks = Ticks(client, self.environment, self.plan.name, self.defaults)
             past = PreviousRuns(ticks, self.tick, self.settings)
@@ -85,6 +89,7 @@ class PipelineCall(Call):
     @cached_property
     def _run_fields(self) -> dict[str, Any]:
         timetable, found = self.timetable, {"time": self.time, "date": self.time.date(), "id": self.run_id}
+        found["files"] = list(self.files)
         if timetable.cron:
             ticks = {"previous": timetable.before(self.time), "next": timetable.after(self.time)}
             found |= {name: tick.astimezone(timetable.zone) for name, tick in ticks.items()}

@@ -1,8 +1,10 @@
 """Reading a plan as generated modules and deployments hold it. docs/reference.md describes that format."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,21 @@ from slotwise.pipelines.language.kinds import kind_named
 from slotwise.pipelines.schedule.settings import Settings
 
 PlanData = Mapping[str, Any]
+
+
+class PlanFile:
+    """A pipeline's plan, and the folder of the YAML file that it was made from."""
+
+    def __init__(self, plan: PlanData, folder: Path) -> None:
+        self.data, self.folder = plan, Path(os.path.normpath(folder.absolute()))
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_in(upgraded(self.data), self.folder)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_in(upgraded(self.data))
 
 
 def upgraded(data: PlanData) -> PlanData:

@@ -1,10 +1,9 @@
 """What a generated module calls. Users commit and deploy those, so TaskGraph may grow but never change."""
 
 import inspect
-import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,24 +26,21 @@ from slotwise.engine.fan_out import FanOutRun
 from slotwise.engine.forecast import seconds_of
 from slotwise.engine.identity import Names
 from slotwise.engine.managed import ManagedRun, managing
-from slotwise.engine.plan import Plan
 from slotwise.engine.preview import preview
 from slotwise.engine.results import Run, RunsFailed, pipeline_failure
 from slotwise.engine.units import PipelineRun
-from slotwise.pipelines.runtime.alerts import AlertingViews
+from slotwise.engine.views import Views
 from slotwise.pipelines.runtime.call import PipelineCall
+from slotwise.pipelines.runtime.deadline import Deadline
 from slotwise.pipelines.runtime.pinning import pinned_entrypoint
-from slotwise.pipelines.runtime.plan_format import PlanData, plan_in, settings_in, upgraded
+from slotwise.pipelines.runtime.plan_format import PlanData, PlanFile
+from slotwise.pipelines.runtime.sending import SentAlerts
 from slotwise.pipelines.schedule import admission
-from slotwise.pipelines.schedule.dated_runs import (
-    ANYWAY,
-    defaults_of,
-    is_tick_of_the_schedule,
-    overrides_of,
-    run_name,
-)
+from slotwise.pipelines.schedule.after import Successes, start_followers
+from slotwise.pipelines.schedule.dated_runs import ANYWAY, defaults_of, files_of, is_tick_of_the_schedule
 from slotwise.pipelines.schedule.environment import Environment
-from slotwise.pipelines.schedule.settings import Settings
+from slotwise.pipelines.schedule.grid_artifact import update_grid
+from slotwise.pipelines.schedule.run_names import overrides_of, run_name
 from slotwise.pipelines.schedule.ticks import Ticks
 from slotwise.pipelines.schedule.turn import NotItsTurn, Turn
 from slotwise.server.lineage import current_lineage
@@ -55,15 +51,13 @@ from slotwise.state.ledger import outputs
 from slotwise.state.ledger.log import Ledger
 from slotwise.state.ledger.records import Contents
 from slotwise.state.ledger.task_records import RUNNING, End
-from slotwise.state.outcomes import Tick
 from slotwise.state.profiles import read_profile
+from slotwise.state.tick import Tick
 
 
-class TaskGraph:
-    """A pipeline's plan, and the folder of the YAML file that it was made from."""
-
+class TaskGraph(PlanFile):
     def __init__(self, plan: PlanData, folder: Path) -> None:
-        self.data, self.folder = plan, Path(os.path.normpath(folder.absolute()))
+        super().__init__(plan, folder)
         allow_any_parameter_name()
 
     @staticmethod
@@ -73,14 +67,6 @@ class TaskGraph:
         if not (graph := next((each for each in names.values() if isinstance(each, TaskGraph)), None)):
             raise SlotwiseError(f"The module of {flow.name} holds no plan.", "Check the platform's template.")
         return graph
-
-    @cached_property
-    def plan(self) -> Plan:
-        return plan_in(upgraded(self.data), self.folder)
-
-    @cached_property
-    def settings(self) -> Settings:
-        return settings_in(upgraded(self.data))
 
     def call_for(
         self, flow: Flow[..., Any], flow_run: FlowRun, parameters: Mapping[str, Any], contents: Contents
@@ -97,11 +83,19 @@ class TaskGraph:
             time=time.replace(microsecond=0).astimezone(self.settings.timetable.zone),
             tick=Tick(time, RUNNING, overrides_of(parameters, defaults), is_dated=is_dated(flow_run)),
             may_follow_a_gap=is_tick_of_the_schedule(flow_run) or ANYWAY in flow_run.labels,
+            files=list(files_of(flow_run)),
             run_id=(not flow_run.parent_task_run_id and contents.first_run) or str(flow_run.id),
         )
 
     def run(self, parameters: Mapping[str, Any]) -> list[Run] | State[Any]:
         """Run each task as its rules say, inside the pipeline's flow. Returns the outcomes, or raises them."""
+        successes = Successes()
+        try:
+            return self._take_its_turn(parameters, successes)
+        finally:
+            start_followers(successes)
+
+    def _take_its_turn(self, parameters: Mapping[str, Any], successes: Successes) -> list[Run] | State[Any]:
         (flow_run, *callers), context, settings = current_lineage(), FlowRunContext.get(), self.settings
         assert context and context.flow
         hide_tracebacks_of_user_errors()
@@ -109,7 +103,7 @@ class TaskGraph:
         self._label(flow, flow_run, parameters)
         if callers:
             with managing() as managed:
-                return self._run(flow, managed, parameters)
+                return self._run(flow, managed, parameters, successes)
         with get_client(sync_client=True) as client:
             ticks = Ticks(client, Environment.of(flow_run), flow.name, defaults_of(flow))
             has_ledger = flow_run.run_count > 1 and Ledger(flow_run.id).exists
@@ -128,20 +122,24 @@ class TaskGraph:
             try:
                 with turn.managing() as managed:
                     if not (is_deployed and (entrypoint := pinned_entrypoint(client, managed, self.folder))):
-                        return self._run(flow, managed, parameters)
+                        return self._run(flow, managed, parameters, successes)
                     flow = load_flow_from_entrypoint(entrypoint, use_placeholder_flow=False)
                     values = {**defaults_of(flow), **flow_run.parameters, **parameters}
                     return TaskGraph.of(flow)._run(
-                        flow, managed, {name: values[name] for name in defaults_of(flow)}
+                        flow, managed, {name: values[name] for name in defaults_of(flow)}, successes
                     )
             except NotItsTurn as skipped:
                 return skipped.state
             finally:
+                if turn.has_stored_its_end:
+                    update_grid(ticks)
                 if settings.catchup and is_deployed:
                     with suppress(httpx.HTTPError):
                         admission.catch_up(ticks, settings, flow_run.id)
 
-    def _run(self, flow: Flow[..., Any], managed: ManagedRun, parameters: Mapping[str, Any]) -> list[Run]:
+    def _run(
+        self, flow: Flow[..., Any], managed: ManagedRun, parameters: Mapping[str, Any], successes: Successes
+    ) -> list[Run]:
         owner, (flow_run, *callers) = managed.owner, managed.lineage
         call = self.call_for(flow, flow_run, parameters, owner.contents)
         with stopping() as stop, Names(managed.lineage) as names:
@@ -151,7 +149,7 @@ class TaskGraph:
             )
             load = partial(outputs.load, owner.root.id, stop=stop)
             history = History(owner.contents, lambda record: owner.writer.submit([record]), load)
-            views = AlertingViews(flow_run, history)
+            views, alerts = Views(flow_run), SentAlerts(flow_run, history)
             if history.is_continued and not callers:
                 for line in preview(call, path, History(owner.contents, lambda _: None, load)).lines():
                     views.root.info("%s", line)
@@ -160,7 +158,10 @@ class TaskGraph:
             write = (lambda _: None) if callers else lambda record: owner.writer.submit([record])
             expected_end = ExpectedEnd(views.root, profile, call.environment.names, write)
             executor = Executor(managed, history, views, partial(FanOutRun.of_task, owner))
-            ended = executor.execute(call, path, stop, expected_end)
+            deadline = Deadline(call, flow_run, alerts, owner.contents.told, write)
+            expected_end.listener = deadline.take_forecast if deadline.moment else None
+            with alerts.running(stop):
+                ended = executor.execute(call, path, stop, alerts, expected_end, deadline, successes)
         outcomes = [
             Run(task.end.state, duration=task.end.seconds, error=task.end.error, item={"task": name})
             for name, task in ended.tasks.items()

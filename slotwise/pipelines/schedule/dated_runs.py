@@ -1,11 +1,15 @@
-"""Finding and creating a pipeline's runs by the time that they stand for, which is their expected start time."""
+"""Finding and creating a pipeline's runs by the time that they stand for.
+
+A schedule's run is expected to start at that time. One that someone asks for has it in a label, so that the UI lists
+it among today's runs. Such a run is never looked for, because its tick's lock and outcome speak for it.
+"""
 
 import inspect
+import json
 import uuid
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
 from typing import Annotated, Any
 
 from prefect import Flow
@@ -19,18 +23,19 @@ from prefect.states import Scheduled, to_state_create
 from pydantic import Field
 
 from slotwise.common.stop import current_stop
+from slotwise.pipelines.schedule.run_names import run_name
 from slotwise.pipelines.schedule.timetable import Timetable
 from slotwise.server.requests import patiently
 from slotwise.server.run_times import TICK
 from slotwise.server.run_tree import pages
-from slotwise.values.codec import as_text, plain
+from slotwise.values.codec import plain
 
 # The name of the state of a scheduled run that was not meant to do its work.
 SKIPPED = "Skipped"
 # How the idempotency key of a run begins that a catch-up has made.
 MADE_UP = "slotwise tick "
-# The labels of a run that was started with --run-anyway, and of a called pipeline's parameters.
-ANYWAY, OVERRIDES = "slotwise.run-anyway", "slotwise.overrides"
+# The labels of a run that was started with --run-anyway, and of one that was started for some files.
+ANYWAY, FILES = "slotwise.run-anyway", "slotwise.files"
 
 ForDate = Annotated[
     str | None,
@@ -42,6 +47,11 @@ def is_tick_of_the_schedule(run: FlowRun) -> bool:
     return run.auto_scheduled or (run.idempotency_key or "").startswith(MADE_UP)
 
 
+def files_of(run: FlowRun) -> dict[str, str]:
+    """The files that the run was started for, each with its version."""
+    return dict(json.loads(str((run.labels or {}).get(FILES, "{}"))))
+
+
 def defaults_of(flow: Flow[..., Any]) -> dict[str, Any]:
     """Each parameter of a pipeline, with its default or None."""
     declared = inspect.signature(flow.fn).parameters.values()
@@ -50,22 +60,6 @@ def defaults_of(flow: Flow[..., Any]) -> dict[str, Any]:
         for each in declared
         if each.name != "notify" and each.annotation is not ForDate
     }
-
-
-def run_name(
-    pipeline: str,
-    parameters: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    timetable: Timetable,
-    time: datetime,
-    is_dated: bool = True,
-) -> str:
-    """The pipeline's name, its date, and the parameters that differ from their defaults: `nightly 2026-01-31`."""
-    local = time.astimezone(timetable.zone)
-    given = [as_text(value) for name, value in parameters.items() if value != defaults.get(name)]
-    has_several_ticks = is_dated and any(islice(timetable.between(*timetable.span(local.date())), 1, None))
-    day = f"{local:%Y-%m-%d %H:%M}" if has_several_ticks else f"{local:%Y-%m-%d}"
-    return " ".join(" ".join([pipeline, *([day] if is_dated or not given else []), *given]).split())[:100]
 
 
 def runs_between(
@@ -80,12 +74,6 @@ def runs_between(
         sort=FlowRunSort.EXPECTED_START_TIME_DESC,
     )
     return pages(lambda **paging: patiently(partial(read, **paging), current_stop()))
-
-
-def overrides_of(parameters: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
-    """The parameters that differ from their defaults, as text. One that the pipeline no longer has does not count."""
-    given = {name: plain(parameters[name]) for name in defaults if name in parameters}
-    return {name: as_text(value) for name, value in given.items() if value != plain(defaults[name])}
 
 
 def create_run(
@@ -104,7 +92,7 @@ def create_run(
         name=run_name(flow.name, parameters, defaults_of(flow), timetable, moment, bool(time)),
         # A hook reads `notify` from the run's parameters, which a signature's defaults do not reach.
         parameters=plain({**defaults_of(flow), **parameters, **({"notify": notify} if notify else {})}),
-        state=to_state_create(Scheduled(scheduled_time=moment)),
+        state=to_state_create(Scheduled()),
         labels={**labels, **({TICK: time.isoformat()} if time else {})},
         idempotency_key=uuid.uuid4().hex,
         empirical_policy=FlowRunPolicy(retries=flow.retries, retry_delay=int(flow.retry_delay_seconds or 0)),

@@ -3,20 +3,22 @@
 A run or a deployment carries its environment in its labels. Those of versions 1 and 2 have none.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import FlowRun
-from prefect.client.schemas.filters import FlowFilter
-from prefect.client.schemas.responses import DeploymentResponse
+from typing import TYPE_CHECKING, Any
 
 from slotwise.common.digest import digest
 from slotwise.pipelines.build.origin import Origin, origin
 from slotwise.pipelines.language.platform import FILE_NAMES, Platform
-from slotwise.state.ledger.log import Ledger
+
+# `slotwise pipeline test` needs an environment, and must not wait for Prefect's imports.
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
+    from prefect.client.schemas import FlowRun
+    from prefect.client.schemas.responses import DeploymentResponse
 
 # That of a pipeline with no platform file.
 DEFAULT = "default"
@@ -33,7 +35,7 @@ class Environment:
     earlier: tuple[str, ...] = ()
 
     @classmethod
-    def of_platform(cls, platform: Platform) -> "Environment":
+    def of_platform(cls, platform: Platform) -> Environment:
         names = [
             *filter(None, [platform.environment]),
             *(_names_of(platform._files[0]) if platform._files else [DEFAULT]),
@@ -41,7 +43,7 @@ class Environment:
         return cls(names[0], tuple(names[1:]))
 
     @classmethod
-    def of(cls, thing: FlowRun | DeploymentResponse) -> "Environment":
+    def of(cls, thing: FlowRun | DeploymentResponse) -> Environment:
         labels: Mapping[str, Any] = thing.labels or {}
         return cls(labels.get(_NAME, ""), tuple(filter(None, labels.get(_EARLIER, "").split("/"))))
 
@@ -57,12 +59,17 @@ class Environment:
     def labels(self) -> dict[str, str]:
         return {_NAME: self.name, _EARLIER: "/".join(self.earlier)} if self.name else {}
 
+    def is_same(self, other: Environment) -> bool:
+        return self.name in other.names or other.name in self.names
+
     def is_called(self, text: str) -> bool:
         """Whether a user who types that means this one. A file's name is enough."""
         return text in (self.name, self.name.partition("@")[0])
 
     def deployment(self, client: SyncPrefectClient, pipeline: str) -> DeploymentResponse | None:
         """The pipeline's deployment in this environment, or else one that has no environment yet."""
+        from prefect.client.schemas.filters import FlowFilter
+
         found = client.read_deployments(flow_filter=FlowFilter.model_validate({"name": {"any_": [pipeline]}}))
         by_name = {
             Environment.of(each).name: each
@@ -73,6 +80,8 @@ class Environment:
 
     def has(self, run: FlowRun, deployment: DeploymentResponse | None) -> bool:
         """Whether the run counts here. `deployment` is this environment's. Where that cannot be told, it does."""
+        from slotwise.state.ledger.log import Ledger
+
         if (theirs := Environment.of(run).name) or not self.name:
             return not self.name or theirs in self.names
         if run.deployment_id:

@@ -9,7 +9,7 @@ from slotwise.pipelines.schedule.admission import caught_up_to
 from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import SCHEDULED, Ticks
 from slotwise.state.ledger.task_records import RUNNING, SUCCEEDED
-from slotwise.state.outcomes import Tick
+from slotwise.state.tick import Tick
 
 LONGEST_PAUSE = 15.0
 

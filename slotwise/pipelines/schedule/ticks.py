@@ -21,19 +21,15 @@ from prefect.exceptions import ObjectNotFound
 from slotwise.common.digest import digest
 from slotwise.common.stop import current_stop, sleep_unless_stopped
 from slotwise.engine.overview import Overview
-from slotwise.pipelines.schedule.dated_runs import (
-    OVERRIDES,
-    SKIPPED,
-    is_tick_of_the_schedule,
-    overrides_of,
-    runs_between,
-)
+from slotwise.pipelines.schedule.dated_runs import SKIPPED, is_tick_of_the_schedule, runs_between
 from slotwise.pipelines.schedule.environment import Environment
+from slotwise.pipelines.schedule.run_names import OVERRIDES, overrides_of
 from slotwise.server.locks import SECONDS_TO_BEGIN, Lock, Locks
 from slotwise.server.requests import patiently
 from slotwise.server.run_times import is_dated, time_of
 from slotwise.state.ledger.task_records import RUNNING, SUCCEEDED
-from slotwise.state.outcomes import FORGOTTEN, Outcomes, Tick
+from slotwise.state.outcomes import FORGOTTEN, Outcomes
+from slotwise.state.tick import Tick
 from slotwise.values.codec import as_text
 
 # A run has been made for the tick, and has not asked for it yet.

@@ -28,7 +28,8 @@ from slotwise.pipelines.schedule.settings import Settings
 from slotwise.pipelines.schedule.ticks import CONTINUES, CRASHED, SCHEDULED, Ticks, top_tasks
 from slotwise.server.locks import Lock
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, RUNNING, SUCCEEDED
-from slotwise.state.outcomes import FORGOTTEN, Tick
+from slotwise.state.outcomes import FORGOTTEN
+from slotwise.state.tick import Tick
 
 LONGEST_PAUSE = 5.0
 
@@ -58,7 +59,7 @@ class Turn:
         self._past = PreviousRuns(ticks, tick, settings) if depends_on_past else None
         self._is_deployed, self._has_ledger = is_deployed, has_ledger
         self._locks: list[Lock] = []
-        self._is_beside_another = False
+        self._is_beside_another = self.has_stored_its_end = False
 
     @contextmanager
     def managing(self) -> Iterator[ManagedRun]:
@@ -97,7 +98,9 @@ class Turn:
         return earlier
 
     def begin(self) -> None:
-        self._tick = replace(self._tick, state=RUNNING, began=datetime.now(UTC))
+        self._tick = replace(
+            self._tick, state=RUNNING, began=datetime.now(UTC), schedule=self._settings.schedule
+        )
         # Without the tick's lock behind it, this outcome would be read as a crash.
         if not self._is_beside_another:
             self._ticks.outcomes.save(self._tick)
@@ -109,6 +112,7 @@ class Turn:
                 self._ticks.outcomes.save(
                     replace(self._tick, state=state, ended=datetime.now(UTC), tasks=tasks)
                 )
+                self.has_stored_its_end = True
                 if state != CANCELLED:
                     with suppress(SlotwiseError):
                         start_next(self._ticks, self._run, self._settings.timetable)

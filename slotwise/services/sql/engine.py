@@ -21,7 +21,7 @@ from slotwise.services.sql.binding import bind, quoted_name
 from slotwise.services.sql.inserts import Column
 from slotwise.services.sql.script import Statement, needed, parse_script, read_script
 from slotwise.services.sql.spool import ResultSet
-from slotwise.services.sql.steps import RUN_THE_REST, Step, plan_steps
+from slotwise.services.sql.steps import Step, plan_steps
 
 
 @dataclass(frozen=True)
@@ -228,5 +228,5 @@ class Engine(InParts):
 def write_outcome_unknown(why: str) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"Whether this write ran cannot be told, so it was not sent again. {why}",
-        f"Look at the database. {RUN_THE_REST}",
+        "Look at the database, say what you find, and resume. The script then goes on from there.",
     )

@@ -102,13 +102,16 @@ def destination(output: str | None) -> Path | None:
 
 
 def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
+    runs = [run for run in runs if run.succeeded]
     if kept := [run for run in runs if run.output is None]:
         if output:
             raise SlotwiseError(
-                f"{count(len(kept), 'item')} succeeded before the task was edited, and gave no rows for {output}.",
-                "Undo the edit, or run all items again.",
+                f"{count(len(kept), 'item')} succeeded before an edit or by a mark, and gave no rows for {output}.",
+                "Undo the edit, mark them as skipped, or run all items again.",
             )
-        logger().warning("There is no result, because %s ran before an edit.", count(len(kept), "item"))
+        logger().warning(
+            "There is no result, because %s ran before an edit, or was marked.", count(len(kept), "item")
+        )
         return SqlResult([], 0, [], None, list(runs))
     spools: list[Spool] = [run.output.spool for run in runs]
     heads = [spool.head() for spool in spools]

@@ -88,8 +88,9 @@ class ScriptRunner:
             self._check_unchanged()
             finished = self._count_finished(len(self._steps))
             if record := self._finished(self._steps[-1]):
-                with suppress(NotFound):
-                    return self._with_result(record)
+                if not record.is_marked:
+                    with suppress(NotFound):
+                        return self._with_result(record)
                 if self._steps[-1].lifetime == Lifetime.DATABASE:
                     return self._without_result(record)
                 finished = self._count_finished(len(self._steps) - 1)
@@ -103,7 +104,7 @@ class ScriptRunner:
         write, engine = self._steps[position].statement, self._engine
         since = (self._steps[later].statement for later in range(position + 1, finished))
         record = self._finished(self._steps[position])
-        text = record and engine.implied_settings(write, Handle.parse(str(record.run_id)), since)
+        text = record and engine.implied_settings(write, Handle.parse(self._run_id(record)), since)
         return (
             [replace(each, place=write.place) for each in parse_script(text, "", engine.dialect)]
             if text
@@ -195,7 +196,7 @@ class ScriptRunner:
             if (
                 session.lost
                 and step.lifetime == Lifetime.DATABASE
-                and not Spool.of(str(record.run_id)).path.exists()
+                and not Spool.of(self._run_id(record)).path.exists()
             ):
                 # The write is known to have committed, though its connection dropped.
                 return self._without_result(record)
@@ -249,10 +250,10 @@ class ScriptRunner:
             self._engine.end_session(session)
 
     def _with_result(self, record: AttemptRecord) -> Run:
-        spool, place = Spool.of(str(record.run_id)), self._steps[-1].statement.place
+        spool, place = Spool.of(self._run_id(record)), self._steps[-1].statement.place
         try:
             if not spool.path.exists():
-                spool.save(self._engine.fetch(Handle.parse(str(record.run_id)), self._stop))
+                spool.save(self._engine.fetch(Handle.parse(self._run_id(record)), self._stop))
             # However old it is, it is in use now.
             spool.path.touch()
         except OSError as error:
@@ -270,8 +271,12 @@ class ScriptRunner:
                 f"{statement.place}: this has run, and its result is no longer kept.",
                 "It may write, so it was not sent again.",
             )
-        Spool.of(str(record.run_id)).save(ResultSet())
+        Spool.of(self._run_id(record)).save(ResultSet())
         return self._with_result(record)
+
+    def _run_id(self, record: AttemptRecord) -> str:
+        """A statement that was marked as succeeded may have none of its own."""
+        return record.run_id or Handle.of(self._attempts.attempt(record)).run_id
 
     def _check_unchanged(self) -> None:
         """The writes that have finished must still be the script's first ones. All else may be edited."""

@@ -11,10 +11,10 @@ from slotwise.service import OutcomeUnknown
 from slotwise.services.sql.effects import ANYTHING, CHANGES, QUERIES, Effect
 from slotwise.services.sql.script import Statement
 
-RUN_THE_REST = (
-    "Run what is left to do as a script of its own, with the USE and SET statements that come before it."
+START_OVER = (
+    "Run what is left to do as a script of its own, with the USE and SET statements that come before it. "
+    "Running all of it again without --resume repeats the writes that have finished."
 )
-START_OVER = f"{RUN_THE_REST} Running all of it again without --resume repeats the writes that have finished."
 
 
 class Lifetime(Enum):

@@ -3,9 +3,10 @@
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from slotwise.common.masking import masked
@@ -158,7 +159,11 @@ def attempt_of(fan_out: FanOut, item: ItemRecords, record: AttemptRecord) -> Att
     assert intent
     # Runs that version 1 of the ledger started are found by this key, so its text never changes.
     text = f"{fan_out.home} slotwise1-{fan_out.target}-{record.entry}-{record.number}-"
-    earlier = (each for each in reversed(item.entries[record.entry]) if each.number < record.number)
+    earlier: Iterator[AttemptRecord] = (
+        each for each in reversed(item.entries[record.entry]) if each.number < record.number
+    )
+    # A run that has been overruled is not one to repair.
+    earlier = takewhile(lambda each: not each.is_marked, earlier)
     return Attempt(
         key=f"sw-{hashlib.sha256(text.encode()).hexdigest()[:32]}",
         parameters=intent["parameters"],

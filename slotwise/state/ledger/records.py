@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from slotwise.service import Phase
-from slotwise.state.ledger.task_records import Resume, Round, UnitRecord
+from slotwise.state.ledger.task_records import Mark, Resume, Round, UnitRecord
 
 Record = dict[str, Any]
 
@@ -50,6 +50,11 @@ class AttemptRecord:
     @property
     def run_id(self) -> str | None:
         return (self.run or self.end or {}).get("id")
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether its end is an operator's word, and not the service's."""
+        return bool((self.end or {}).get("is_marked"))
 
     @property
     def succeeded(self) -> bool:
@@ -132,6 +137,11 @@ class FanOut:
         """The attempts of all fan-outs with the same namespace are kept together, by the items' names."""
         return f"{self.home}/{self.target}"
 
+    @property
+    def path(self) -> str:
+        """That of its task. A fan-out outside a pipeline runs as a plan whose one task is called `items`."""
+        return self.task or f"{self.namespace}/items"
+
 
 def item_of(entry: str) -> str:
     return entry.partition("-")[0]
@@ -156,6 +166,11 @@ class Contents:
         self.rounds: dict[str, Round] = {}
         self.units: defaultdict[str, dict[str, UnitRecord]] = defaultdict(dict)
         self.resumes: list[Resume] = []
+        self.marks: list[Mark] = []
+        # Whether there is one that has come since the newest claim.
+        self.has_new_marks = False
+        # The alerts of a deadline that have been sent.
+        self.told: set[str] = set()
         self._claims_before_the_resume = -2
         self._first_run: str | None = None
         # The files of the deployment that the run goes by.
@@ -195,13 +210,15 @@ class Contents:
             case "claim" | "moved" | "cancelled":
                 self.ownership.append(record)
                 self.expected_end = None
+                self.has_new_marks &= record["type"] != "claim"
             case "intent" | "run" | "cancel" | "end" as fact:
                 item = self.scopes[record["scope"]][item_of(record["entry"])]
                 known = item.numbered(record["entry"], record["number"])
                 attempt = known or AttemptRecord(record["entry"], record["number"])
                 if getattr(attempt, fact) is None:
                     setattr(attempt, fact, record["value"])
-                    item.outcome = None if fact == "intent" else item.outcome
+                    is_its_end = fact == "end" and "-" not in attempt.entry
+                    item.outcome = None if fact == "intent" or is_its_end else item.outcome
                 if not known:
                     item.add(attempt)
             case "outcome":
@@ -228,6 +245,11 @@ class Contents:
             case "resume":
                 self.resumes.append(Resume(**record["value"]))
                 self._claims_before_the_resume = -2 if record.get("is_past") else len(self.claims)
+            case "mark" if all(each.id != record["value"]["id"] for each in self.marks):
+                self.marks.append(Mark(**{**record["value"], "number": len(self.marks) + 1}))
+                self.has_new_marks = True
+            case "told":
+                self.told.add(record["value"])
             case "first-run":
                 self._first_run = self._first_run or record["value"]
             case "bundle":
@@ -257,6 +279,8 @@ class Contents:
                 {"type": "unit", "task": task, "key": key, "value": asdict(u)} for key, u in units.items()
             )
         yield from ({"type": "resume", "value": asdict(each), "is_past": True} for each in self.resumes)
+        yield from ({"type": "mark", "value": asdict(each)} for each in self.marks)
+        yield from ({"type": "told", "value": each} for each in self.told)
         yield from self.done.values()
         yield from ({"type": "round", "task": task, "number": n} for task, n in self.version2_rounds.items())
         for task, items in self.task_items.items():
@@ -301,6 +325,10 @@ class Contents:
 
     def round_of(self, task: str) -> int:
         return self.rounds[task].number if task in self.rounds else self.version2_rounds.get(task, 0)
+
+    def path_of(self, task: str) -> str:
+        """The task's name with its newest round."""
+        return f"{task}#{number}" if (number := self.round_of(task)) else task
 
     def is_of_the_last_round(self, task: str) -> bool:
         """A task that has been set to run anew does its work under the name `PIPELINE/TASK#ROUND`."""

@@ -1,5 +1,6 @@
 """The ledger's records of a pipeline's tasks."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,8 @@ class End:
     passed: bool = False
     seconds: float | None = None
     error: str | None = None
+    # Whether a mark, and not the task's work, has made it a success.
+    is_marked: bool = False
 
     @property
     def is_failure(self) -> bool:
@@ -40,6 +43,8 @@ class Round:
     items: str | None = None
     # Whether `expect` found its output wrong.
     is_rejected: bool = False
+    # How many marks the run had at that end.
+    marks: int = 0
 
     @classmethod
     def read(cls, value: dict[str, Any]) -> "Round":
@@ -78,3 +83,50 @@ class Resume:
     keep_changed: bool = False
     # When it was asked, by the history's counter.
     at: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    """An operator's word on how a task, or one of its items, has ended."""
+
+    id: str
+    # The task's path, and the item's key.
+    task: str
+    key: str | None = None
+    state: str
+    by: str
+    at: str
+    note: str = ""
+    # Where the output that was given is stored.
+    result: dict[str, Any] | None = None
+    # Whether it only says how a statement in doubt has ended. The item then goes on from there.
+    is_of_a_statement: bool = False
+    # Its place among the run's marks, from 1.
+    number: int = 0
+
+    @property
+    def passes(self) -> bool:
+        return self.state != FAILED and not self.is_of_a_statement
+
+    @property
+    def account(self) -> str:
+        what = "A statement was marked" if self.is_of_a_statement else "Marked"
+        when = f"{self.at[:10]} {self.at[11:16]} UTC"
+        return f"{what} as {self.state.lower()} by {self.by} at {when}{f': {self.note}' if self.note else ''}"
+
+
+def without_rounds(path: str) -> str:
+    return re.sub(r"#\d+", "", path)
+
+
+def standing_marks(marks: Sequence[Mark], path: str) -> dict[str | None, Mark]:
+    """The marks that hold for the task at `path`, by their keys. Only a skip outlasts the round that it was made in."""
+    found: dict[str | None, Mark] = {}
+    name = without_rounds(path) if marks else ""
+    for mark in (each for each in marks if without_rounds(each.task) == name):
+        found.pop(mark.key, None)
+        if mark.state == FAILED:
+            found.pop(None, None)
+        if mark.task == path or mark.state == SKIPPED:
+            found[mark.key] = mark
+    return found

@@ -1,0 +1,6 @@
+cases:
+  - name: no report is made where the base pod fails
+    given:
+      base-pod: {fail: true}
+    expect:
+      tasks: {base-pod: Failed, report: UpstreamFailed}

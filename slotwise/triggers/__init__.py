@@ -1,0 +1,1 @@
+"""Starting a deployed pipeline on an event that Prefect cannot see by itself."""
