@@ -1,4 +1,4 @@
-"""Check out one folder of a git repository, install its requirements if asked, and run its main file.
+"""Check out one folder of a git repository, install its requirements if asked, and run its main file or a command.
 
 This is the base image's entrypoint and what the local runner starts, so it uses the standard library alone.
 Images outlive releases: its options may grow, and never change.
@@ -7,6 +7,7 @@ Images outlive releases: its options may grow, and never change.
 import argparse
 import os
 import re
+import signal
 import site
 import subprocess
 import sys
@@ -20,33 +21,60 @@ from urllib.parse import urlsplit
 
 TOKEN = "SLOTWISE_GIT_TOKEN"
 USER = "SLOTWISE_GIT_USER"
+# The folder in the scratch folder that holds the program's files.
+CODE = "code"
 # The token goes from the environment to git through a pipe: `printf` is part of the shell.
 HELPER = f"""!f() {{ printf 'username=%s\\npassword=%s\\n' "${{{USER}:-x-access-token}}" "${TOKEN}"; }}; f"""
 
 
 def main(arguments: list[str]) -> NoReturn:
     parser = argparse.ArgumentParser(description=__doc__, epilog="The program's arguments follow --.")
-    parser.add_argument("--repository", required=True)
-    parser.add_argument("--main-file", required=True)
+    parser.add_argument(
+        "--repository", help="without one, the working folder is `code` in the scratch folder"
+    )
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--main-file")
+    what.add_argument("--command", action="store_true", help="the first word after -- is the program")
     parser.add_argument("--workdir", default=".")
     parser.add_argument("--ref", default="")
     parser.add_argument("--requirements", help="a file in the working folder")
     parser.add_argument("--scratch", help="an empty folder to work in")
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_args(arguments[:split])
+    command = arguments[split + 1 :]
+    if options.command and not command:
+        parser.error("--command needs a program after --")
 
     token = os.environ.pop(TOKEN, "").strip()
     scratch = Path(options.scratch or tempfile.mkdtemp(prefix="slotwise-"))
-    folder = check_out(options.repository, options.ref or "HEAD", options.workdir, scratch / "code", token)
-    program = existing(folder, options.main_file)
+    folder = scratch / CODE
+    if options.repository:
+        folder = check_out(options.repository, options.ref or "HEAD", options.workdir, folder, token)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+    program = None if options.command else existing(folder, options.main_file)
     python = Path(sys.executable)
     if options.requirements:
         python = install(existing(folder, options.requirements), folder, scratch / "environment")
 
     os.chdir(folder)
-    path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
-    environment = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", **os.environ, "PATH": path}
-    os.execve(python, [str(python), str(program), *arguments[split + 1 :]], environment)
+    # A requirement that this Python has already is not installed again, so its programs are beside this Python.
+    programs = dict.fromkeys([str(python.parent), str(Path(sys.executable).parent)])
+    path = os.pathsep.join([*programs, os.environ.get("PATH", os.defpath)])
+    environment = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", **os.environ, "PATH": path, "PWD": str(folder)}
+    become([str(python), str(program), *command] if program else command, environment)
+
+
+def become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    # Python ignores these signals, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except (FileNotFoundError, ValueError):
+        fail(f"There is no program {command[0]!r}. Write ./NAME for one in the working folder.")
+    except OSError as error:
+        fail(f"The program {command[0]!r} cannot be run: {error.strerror}.")
 
 
 def check_out(repository: str, ref: str, workdir: str, root: Path, token: str) -> Path:

@@ -21,6 +21,7 @@ from slotwise.services.containers.entrypoint import TOKEN, USER
 from slotwise.services.containers.overlay import as_template, laid_over
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
 from slotwise.services.containers.policy import (
+    check_command,
     check_env,
     check_image,
     check_pod,
@@ -88,8 +89,7 @@ class Container(Kind):
 
     @classmethod
     def work(cls, filling: Filling) -> Work:
-        """The runner's adapter fills in the program's expressions, for each item."""
-        options, shared = dict(filling.task.options), dict(filling.scope.names["parameters"])
+        options = dict(filling.task.options)
         runner = options.pop("runner")
         if runner == "local" and "checkout" not in options:
             raise SlotwiseError(
@@ -99,27 +99,7 @@ class Container(Kind):
         program = Program(**{key: options.pop(key) for key in PROGRAM if key in options})
         if "pod" in options:
             options["pod"] = filling.scope.fill(options["pod"], keep_types=True)
-
-        def adapter() -> Adapter:
-            build = resolve_name(f"slotwise.services.{runner}.adapter:adapter_for")
-            return build(program, filling.scope, **options)  # type: ignore[no-any-return]
-
-        def inputs(item: Item) -> object:
-            texts = [program.command, program.args, program.env]
-            return filling.fill(texts, replace(item, values={**shared, **item.values})), item.values
-
-        defaults = {"concurrency": 4, "poll": 0.25} if runner == "local" else {}
-        shown = filling.shown({**program.as_json(), **options})
-        return filling.work(
-            shared,
-            list(map(inputs, filling.items)),
-            adapter=adapter,
-            shared=shared,
-            parameters=filling.items,
-            flow=f"{runner}-job",
-            shown=shown,
-            **defaults,
-        )
+        return work_on(runner, filling, program, {**program.as_json(), **options}, **options)
 
     def _on_runner(self, options: dict[str, Any], platform: ContainerPlatform) -> dict[str, Any]:
         if platform.runner == "kubernetes":
@@ -131,10 +111,13 @@ class Container(Kind):
 
 
 class Base(Container):
-    """Run a Python file from a git repository."""
+    """Run a Python file or a command from a git repository."""
 
     repository: Repository = Field(description="A git URL, or a short name under the platform's git host.")
-    main_file: Inside = Field(description="The Python file to run, inside workdir.")
+    main_file: Inside | None = Field(default=None, description="The Python file to run, inside workdir.")
+    command: list[v.Text] = Field(
+        default=[], description="In place of main_file: a program and its arguments."
+    )
     workdir: Inside | None = Field(default=None, description="The one folder to check out. Default: all.")
     ref: v.Word | None = Field(
         default=None, description="A branch, tag or commit. Default: the default branch."
@@ -147,6 +130,11 @@ class Base(Container):
     )
     git_token: Secret | None = Field(default=None, description="A token for this repository, as SECRET/KEY.")
 
+    @classmethod
+    def check(cls, task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
+        yield from check_command(task, kind, "main_file", cls)
+        yield from super().check(task, kind, platform)
+
     def options(self, platform: ContainerPlatform, folder: Path, poll: float | None) -> dict[str, Any]:
         url, git = platform.repository_url(self.repository), platform.git
         checkout = {key: getattr(self, key) for key in ("ref", "workdir", "main_file", "requirements")}
@@ -156,6 +144,7 @@ class Base(Container):
         options = {
             "image": image if platform.runner == "kubernetes" else None,
             "checkout": given({"repository": url, **checkout}),
+            "command": self.command,
             "args": self.args,
             "env": self.env | given({USER: host and host.user}),
             "secrets": self.secrets | given({TOKEN: self.git_token or (host and host.token)}),
@@ -172,6 +161,33 @@ class Custom(Container):
     def options(self, platform: ContainerPlatform, folder: Path, poll: float | None) -> dict[str, Any]:
         options = {key: getattr(self, key) for key in ("image", "command", "args", "env", "secrets")}
         return self._on_runner(options, platform)
+
+
+def work_on(
+    runner: str, filling: Filling, program: Program, shown: Mapping[str, Any], **settings: Any
+) -> Work:
+    """The runner's adapter is made with `settings`, and fills in the program's expressions for each item."""
+    shared = dict(filling.scope.names["parameters"])
+
+    def adapter() -> Adapter:
+        build = resolve_name(f"slotwise.services.{runner}.adapter:adapter_for")
+        return build(program, filling.scope, **settings)  # type: ignore[no-any-return]
+
+    def inputs(item: Item) -> object:
+        texts = [program.command, program.args, program.env]
+        return filling.fill(texts, replace(item, values={**shared, **item.values})), item.values
+
+    defaults = {"concurrency": 4, "poll": 0.25} if runner == "local" else {}
+    return filling.work(
+        shared,
+        list(map(inputs, filling.items)),
+        adapter=adapter,
+        shared=shared,
+        parameters=filling.items,
+        flow=f"{runner}-job",
+        shown=filling.shown(shown),
+        **defaults,
+    )
 
 
 def _resources(own: Resources, default: Resources) -> dict[str, dict[str, str]]:

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from slotwise.pipelines.language.document import Map, Seq, at, scalars
 from slotwise.pipelines.language.entries import Entry
 from slotwise.pipelines.language.problems import Problem
+from slotwise.pipelines.language.validation import misspelt
+from slotwise.pipelines.language.values import Model
 from slotwise.services.containers.platform import DEFAULT_IMAGE, ContainerPlatform
 from slotwise.services.containers.program import CHOOSES_CODE, is_reserved
 from slotwise.values.references import expressions, is_simple, item_field, references
 
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 _SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
+_OPTION = re.compile(r"-[-a-z]*|pipefail")
 
 
 def check_image(task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[Problem]:
@@ -51,15 +54,31 @@ def check_pod(task: Entry, kind: str, platform: ContainerPlatform) -> Iterator[P
             yield task.problem(place, "a pod that restarts would run its task twice", "Use `retries`.")
 
 
-def check_shell_text(task: Entry, kind: str) -> Iterator[Problem]:
-    """In `sh -c SCRIPT` a value would be read as a command. Parameters and listed items are the author's own text."""
+def check_command(task: Entry, kind: str, other: str, model: type[Model]) -> Iterator[Problem]:
+    """The task has either `command` or the key `other`, and a run's data does not choose its program."""
+    given = {key for key in ("command", other) if task.has(kind, key) and at(task.node, kind, key)}
+    if len(given or misspelt(task.node[kind], model) & {"command", other}) != 1:
+        what = f"{task.title} needs exactly one of {other!r} and 'command'"
+        yield task.problem([kind], what, "A command is a list, such as [dbt, build].")
+    for place, program in list(scalars(at(task.node, kind, "command"), kind, "command"))[:1]:
+        if any(_is_data(expression, task) for expression in expressions(program)):
+            remedy = "Write the program's name out, or take it from a parameter or from `vars`."
+            yield task.problem(place, "a run's data cannot choose the program", remedy)
+
+
+def check_shell_text(task: Entry, kind: str, takes_own_text: bool = True) -> Iterator[Problem]:
+    """In a `script` or in `sh -c SCRIPT` a value would be read as a command.
+
+    With `takes_own_text`, parameters and listed items count as the author's own text, and not as data.
+    """
     lists = [(key, each) for key in ("command", "args") if isinstance(each := at(task.node, kind, key), Seq)]
     words = [word for key, each in lists for word in scalars(each, kind, key)]
     shell = next((i for i, (_, word) in enumerate(words) if _SHELL.fullmatch(word)), len(words))
     flag = next((i for i, (_, word) in enumerate(words) if i > shell and _SCRIPT.fullmatch(word)), len(words))
-    for place, script in words[flag + 1 : flag + 2]:
+    scripts = [(place, word) for place, word in words[flag + 1 :] if not _OPTION.fullmatch(word)][:1]
+    for place, script in [*scripts, *scalars(at(task.node, kind, "script"), kind, "script")]:
         for expression in expressions(script):
-            if _is_data(expression, task):
+            if not takes_own_text or _is_data(expression, task):
                 remedy = 'Set it as a variable under `env`, and write "$NAME" in the script.'
                 yield task.problem(
                     place, f"${{{{ {expression} }}}} would become part of a shell script", remedy

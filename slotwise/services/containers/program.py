@@ -99,9 +99,12 @@ class Program:
     ) -> dict[str, Any]:
         """One run's command, arguments and variables. `parameters` is its item, laid over `shared`."""
         options = [f"--{name.replace('_', '-')}={value}" for name, value in self.checkout.items()]
-        args = [*options, "--", *self.args] if options else self.args
+        command, args = self.command, [*options, "--", *self.args] if options else self.args
+        if options and "main_file" not in self.checkout:
+            # The entrypoint runs this command once it has checked the code out, and so must not be replaced by it.
+            command, args = [], [*options, "--command", "--", *self.command, *self.args]
         scope = scope or Scope({"parameters": shared})
-        run = scope.fill({"command": self.command, "args": args, "env": self.env}, parameters)
+        run = scope.fill({"command": command, "args": args, "env": self.env}, parameters)
         # A variable that is not set is the environment's own null.
         given = {
             name: as_text(value)
@@ -119,10 +122,11 @@ class Program:
         return asdict(self)
 
     def _check_checkout(self) -> None:
-        needed, optional = {"repository", "main_file"}, {"workdir", "ref", "requirements"}
+        needed = {"repository"} if self.command else {"repository", "main_file"}
+        optional = {"main_file", "workdir", "ref", "requirements"}
         if not needed <= set(self.checkout) <= needed | optional:
             raise UsageError(
-                "A checkout needs repository and main_file, and may have workdir, ref and requirements."
+                "A checkout needs repository, and main_file or a command. It may have workdir, ref and requirements."
             )
         repository = self.checkout["repository"]
         if GIT_LOGIN.match(repository):

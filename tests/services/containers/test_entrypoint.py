@@ -81,17 +81,18 @@ def test_a_mistake_is_named_with_no_traceback(enter, tmp_path, option, message):
     assert "Traceback" not in done.stderr
 
 
-def test_requirements_go_into_an_environment_of_their_own_on_top_of_the_base(enter, tmp_path):
+def test_requirements_go_into_an_environment_of_their_own_on_top_of_the_base_and_on_the_path(enter, tmp_path):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("made_up.py", "ANSWER = 42")
+        archive.writestr("made_up.py", "def main(): import jinja2; print(42)")
+        archive.writestr("made_up-1.dist-info/entry_points.txt", "[console_scripts]\nmade-up = made_up:main")
         archive.writestr("made_up-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: made-up\nVersion: 1\n")
         archive.writestr("made_up-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr("made_up-1.dist-info/RECORD", "")
     files = {
         "made_up-1-py3-none-any.whl": wheel.getvalue(),
         "requirements.txt": "--no-index\n./made_up-1-py3-none-any.whl\n",
-        "run.py": "import jinja2, made_up; print(made_up.ANSWER)",
+        "run.py": "import jinja2, made_up, os; os.execlp('made-up', 'made-up')",
     }
 
     done = enter(commit(tmp_path, files), "--main-file=run.py", "--requirements=requirements.txt")

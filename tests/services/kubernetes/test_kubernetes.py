@@ -69,7 +69,7 @@ def test_a_pipeline_reaches_its_pods_as_typed_and_its_git_token_reaches_no_manif
             base:
               repository: code
               workdir: job
-              main_file: exec.py
+              command: [python, exec.py]
               args: {AWKWARD_YAML}
               env: &env {{RECORD: {tmp_path}/record, HOME: /home/x, TYPED: "$(HOME) $$"}}
           - name: own-image
