@@ -19,7 +19,7 @@ defaults:
   retries: 0
 
 policy:
-  kinds: [base, custom, adf, synapse, fabric, databricks, sql, stocks, python, wait, pipeline]
+  kinds: [base, custom, adf, synapse, fabric, databricks, sql, stocks, python, shell, wait, pipeline]
   registries: [example.com]
   pipeline_names: "[a-z][a-z0-9-]*"
   task_names: "[a-z][a-z0-9-]*"

@@ -16,3 +16,9 @@ tasks:
       function: steps.py:report
       param:
         highs: ${{ tasks.prices.output.load.rows }}
+  - name: announce
+    depends_on: [report]
+    shell:
+      env:
+        DAY: ${{ run.date }}
+      script: echo "The report for $DAY is ready."

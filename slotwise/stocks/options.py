@@ -61,7 +61,7 @@ class Stocks(Kind):
     def shared(self) -> dict[str, Any]:
         return given({"notify": self.notify})
 
-    def files(self, platform: object, folder: Path) -> list[Path]:
+    def files_to_bundle(self, platform: object, folder: Path) -> list[Path]:
         return _price_files(folder, self.source) if self.source else []
 
     @classmethod

@@ -87,7 +87,7 @@ def test_problems_of_different_kinds_are_all_reported_in_one_pass(check):
         ("name: nightly", "name:\xa0nightly", 2, "Line 1 has a no-break space"),
         ("name: nightly", "```yaml\nname: nightly", 1, "Remove any line of ```"),
         ("sample_project", "../x", 7, "inside the repository"),
-        ("      main_file: exec.py\n", "", 5, "'base' lacks 'main_file'"),
+        ("      main_file: exec.py\n", "", 5, "exactly one of 'main_file' and 'command'"),
         (
             "      main_file",
             "      workdir: x\n      main_file",
@@ -256,6 +256,29 @@ def test_a_folder_gives_the_problems_of_its_platform_and_of_every_pipeline(offli
     found = [(file, line) for file, line, _ in problems(offline("check"))]
 
     assert found == [("more/b.YML", 1), ("more/c.yaml", 1), *(("platform.yaml", line) for line in (1, 3, 4))]
+
+
+def test_the_mistakes_in_a_submit_file_are_found_before_it_runs(offline):
+    script = "{task_key: a, timeout_seconds: '{{job.parameters.n}}', spark_python_task: {python_file: a.py}}"
+    write("script.yaml", f"tasks: [{script}]")
+    write("broken.json", '{\n"tasks": [}')
+    write("keyless.yaml", "tasks: [{notebook_task: {}}]")
+    write("typed.yaml", "tasks:\n  - task_key: a\n    timeout_seconds: soon")
+    tasks = {
+        "databricks: {submit: broken.json}": "broken.json:2: this is not valid JSON",
+        "databricks: {submit: keyless.yaml}": "each with a `task_key`",
+        "databricks: {submit: typed.yaml}": "typed.yaml:3: tasks.0.timeout_seconds must be a whole number",
+        "databricks: {submit: script.yaml}": "uses the parameter 'n', which has no value",
+        "databricks: {submit: script.yaml, param: [n=soon]}": "must be a whole number, not 'soon'",
+        "databricks: {submit: script.yaml}, for_each: [{n: 1, m: 2}]": "takes the parameter 'm'",
+        "databricks: {submit: script.yaml, param: {n: '${{ item.m }}'}}, for_each: [{m: 2}]": None,
+        "databricks: {submit: script.yaml}, for_each: '${{ tasks.t0.output }}'": None,
+    }
+    write("a.yaml", "name: a\ntasks:\n" + "".join(f"- {{name: t{n}, {t}}}\n" for n, t in enumerate(tasks)))
+
+    found = [said for _, _, said in problems(offline("check"))]
+
+    assert all(each in said for each, said in zip(filter(None, tasks.values()), found, strict=True)), found
 
 
 def test_other_tools_files_in_a_folder_are_not_pipelines(offline):

@@ -42,6 +42,16 @@ PLAN = {
             },
             "lines": {"tasks.prices.output.load.rows": 18},
         },
+        {
+            "name": "announce",
+            "kind": "shell",
+            "depends_on": ["report"],
+            "options": {
+                "script": 'echo "The report for $DAY is ready."',
+                "env": {"DAY": "${{ run.date }}"},
+            },
+            "lines": {"run.date": 23},
+        },
     ],
 }
 

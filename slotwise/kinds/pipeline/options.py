@@ -80,7 +80,7 @@ class OtherPipeline(Kind):
             }
         )
 
-    def files(self, platform: Platform, folder: Path) -> list[Path]:
+    def files_to_bundle(self, platform: Platform, folder: Path) -> list[Path]:
         file = beside(folder, self.file)
         return [*platform._files, *([file, *files(_loaded(file, platform))] if is_bundled(self.file) else [])]
 

@@ -65,7 +65,7 @@ class Python(Kind):
                 place, f"{name} has no function {function!r}", suggest(function, defined, "Define it.")
             )
 
-    def files(self, platform: object, folder: Path) -> list[Path]:
+    def files_to_bundle(self, platform: object, folder: Path) -> list[Path]:
         name = self.function.rpartition(":")[0]
         return with_imports(beside(folder, name)) if is_bundled(name) else []
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.pipelines.build.generate import FUNCTION, generate, generated_from
+from slotwise.pipelines.language.files import GENERATED
 from slotwise.pipelines.language.sources import PipelineFile, walk
 
 if TYPE_CHECKING:
     from prefect import Flow
 
-FOLDER = "generated"
+FOLDER = GENERATED
 
 
 @dataclass(frozen=True)

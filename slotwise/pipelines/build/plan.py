@@ -68,7 +68,7 @@ def files(source: PipelineFile) -> set[Path]:
     folder, found = source.path.parent, set()
     for task in source.pipeline.tasks:
         for each in (each for each in (task, *task.steps) if each.kind):
-            found |= set(getattr(each, str(each.kind)).files(source.platform, folder))
+            found |= set(getattr(each, str(each.kind)).files_to_bundle(source.platform, folder))
         if isinstance(task.for_each, str) and is_bundled(task.for_each):
             found.add(beside(folder, task.for_each))
     return found

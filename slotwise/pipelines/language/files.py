@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+# The folder beside a YAML file into which its module is generated.
+GENERATED = "generated"
+
 
 def is_bundled(name: str) -> bool:
     """Whether a name is relative to the YAML file. Any other is looked for where the flow runs."""

@@ -59,6 +59,11 @@ class Kind(Model):
         """Whether the value at this place under the kind may hold an expression."""
         return True
 
+    @classmethod
+    def other_files(cls, task: Entry, kind: str) -> Iterable[Path]:
+        """The files that the task, as it was typed, hands to a program. They may be that program's YAML."""
+        return ()
+
     def shared(self) -> dict[str, Any]:
         """The shared options that stand under the kind."""
         return {}
@@ -67,7 +72,7 @@ class Kind(Model):
         """The task's options in its plan. `poll` is the default of the pipeline or the platform."""
         return given(dict(self))
 
-    def files(self, platform: Any, folder: Path) -> Iterable[Path]:
+    def files_to_bundle(self, platform: Any, folder: Path) -> Iterable[Path]:
         """The files beside the YAML file that the task reads."""
         names = (getattr(self, key) for key in self.file_keys)
         return [beside(folder, name) for name in names if isinstance(name, str) and is_bundled(name)]

@@ -115,6 +115,11 @@ def _documents(paths: Sequence[Path], platforms: "_Platforms") -> list[Document]
         for key in kinds()[kind].file_keys
         if isinstance(name := at(task.node, kind, key), str)
     }
+    tasks = (task for document in found.values() for task in with_steps(entries(document)))
+    others = {
+        file.resolve() for task in tasks for k in task.kinds for file in kinds()[k].other_files(task, k)
+    }
+    read_by_tasks |= {file for file in others & found.keys() if at(found[file].root, "tasks") is None}
     return [
         document for file, document in found.items() if file not in read_by_tasks or document.path in paths
     ]

@@ -1,4 +1,4 @@
-"""Code from git as processes on this machine. In YAML they are the `base` tasks of slotwise.services.containers."""
+"""Processes on this machine. In YAML they are `shell` tasks, and `base` tasks on the local runner."""
 
 from slotwise.service import Service
 

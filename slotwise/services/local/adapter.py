@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -31,17 +32,20 @@ KEPT_SECONDS = 30 * 24 * 3600
 
 
 class LocalAdapter(Adapter):
+    """A program with no checkout finds a copy of each of `files` in its working folder, under that file's key."""
+
     kind = "local"
     idempotent = relays_output = True
 
-    def __init__(self, program: Program, scope: Scope) -> None:
-        self._program, self._scope = program, scope
+    def __init__(
+        self, program: Program, scope: Scope, target: str = "", files: Mapping[str, Path] | None = None
+    ) -> None:
+        self._program, self._scope, self._files = program, scope, files or {}
         self._root = get_current_settings().home.absolute() / "slotwise" / "local"
         self.address = {"host": socket.gethostname(), "root": str(self._root)}
         checkout = program.checkout
-        self.target = (
-            f"{checkout.get('main_file')} of {checkout.get('repository')} ({digest(program.as_json())[:8]})"
-        )
+        name = checkout.get("main_file") or "".join(program.command[:1])
+        self.target = target or f"{name} of {checkout.get('repository')} ({digest(program.as_json())[:8]})"
         self._secrets = RunSecrets({}, from_a_block)
         self._outputs: dict[str, Output] = {}
         self._read: dict[str, int] = {}
@@ -118,8 +122,14 @@ class LocalAdapter(Adapter):
         return read_output(file.read_bytes())
 
     def _spawn(self, folder: Path, lock: int, run: Parameters) -> None:
-        python = [sys.executable, "-P"]
-        program = [*python, entrypoint.__file__, f"--scratch={folder / 'scratch'}", *run["args"]]
+        python, scratch = [sys.executable, "-P"], folder / "scratch"
+        # The run may outlive the originals, which a worker removes when the flow's process ends.
+        for name, file in self._files.items():
+            (copy := scratch / entrypoint.CODE / name).parent.mkdir(parents=True, exist_ok=True)
+            # A deployment keeps no modes, so a run by hand does not go by them either.
+            shutil.copyfile(file, copy).chmod(0o755)
+        command = ["--command", "--", *run["command"]] if run["command"] else []
+        program = [*python, entrypoint.__file__, f"--scratch={scratch}", *command, *run["args"]]
         # Prefect's private variables would make a flow in the user's code take itself for ours.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
         inherited.pop(entrypoint.TOKEN, None)
@@ -145,7 +155,7 @@ class LocalAdapter(Adapter):
         """Log what the program has written since the last look. Of too much, only the start and the end are read."""
         file = self._folder(run_id) / "log"
         output = self._outputs.setdefault(run_id, Output(str(file), self._secrets.seen))
-        if not self._program.checkout:
+        if not (self._program.checkout or self._program.command):
             return  # The adapter was reopened from the ledger, and lacks the secrets that the log must not show.
         with file.open("rb") as log:
             size = log.seek(0, os.SEEK_END)
