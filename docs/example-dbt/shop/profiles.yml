@@ -1,0 +1,6 @@
+shop:
+  target: default
+  outputs:
+    default:
+      type: duckdb
+      path: "{{ env_var('WAREHOUSE') }}"
