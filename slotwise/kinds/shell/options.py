@@ -96,7 +96,8 @@ class Shell(Kind):
 
 
 def _is_inside(pattern: str) -> bool:
-    return bool(pattern) and is_bundled(pattern) and "${{" not in pattern and ".." not in Path(pattern).parts
+    is_plain = bool(pattern) and "${{" not in pattern and "\0" not in pattern
+    return is_plain and is_bundled(pattern) and ".." not in Path(pattern).parts
 
 
 def _matches(folder: Path, patterns: Iterable[str]) -> list[str]:
