@@ -7,7 +7,14 @@ from slotwise.engine.keeping import record_unit
 from slotwise.engine.results import Outcome, Run
 from slotwise.engine.units import Past, TaskRun, Unit
 from slotwise.state.history import History
-from slotwise.state.ledger.task_records import FAILED, RUNNING, Mark, standing_marks, without_rounds
+from slotwise.state.ledger.task_records import (
+    FAILED,
+    RUNNING,
+    SUCCEEDED,
+    Mark,
+    standing_marks,
+    without_rounds,
+)
 
 
 def is_under(mark: Mark, path: str) -> bool:
@@ -48,7 +55,8 @@ def verdict_of(mark: Mark, unit: Unit) -> Outcome:
     """An item that had succeeded keeps its output, unless the mark gives one."""
     if not mark.passes:
         return Outcome(Run(FAILED, error=mark.account))
-    return Outcome(Run(mark.state), None, mark.result or (unit.stored if unit.succeeded else None))
+    is_kept = unit.succeeded and mark.state == SUCCEEDED
+    return Outcome(Run(mark.state), None, mark.result or (unit.stored if is_kept else None))
 
 
 def settle(unit: Unit, history: History) -> None:

@@ -246,7 +246,7 @@ class Go:
         for key in self.texts:
             item, (state, output) = self.item(key), memory.marks.get(key, (None, None))
             if state in (SUCCEEDED, SKIPPED):
-                output = output or (item.output if item.state == SUCCEEDED else ABSENT)
+                output = output or (item.output if item.state == state == SUCCEEDED else ABSENT)
                 self.attempt.attempts += (item.state, item.output) != (state, output)
                 item.state, item.output = state, output
                 self.settled.add(key)

@@ -1,12 +1,19 @@
 import json
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import WorkPoolFilter
+from prefect.workers.process import ProcessWorker
 
 from slotwise.cli import main
 from tests.support.adf import Factory
 from tests.support.pipelines import recorded, write
+from tests.support.webhook import webhook
 
 
 @pytest.fixture
@@ -86,3 +93,62 @@ class Steps:
 def step(run):
     write("steps.py", STEPS)
     return Steps()
+
+
+class Chat:
+    def __init__(self, name, url, received):
+        self.block, self._received = f"custom-webhook/{name}", received
+        body = {"subject": "{{subject}}", "text": "{{body}}"}
+        CustomWebhookNotificationBlock(name=name, url=url, json_data=body).save(name)
+
+    @property
+    def events(self):
+        """Such as `/task Failed`: each subject without the outer pipeline's name and the run's."""
+        return [
+            json.loads(each)["subject"].partition(":")[0][len("t0123456789") :] for each in self._received
+        ]
+
+    @property
+    def texts(self):
+        return [json.loads(each)["text"] for each in self._received]
+
+
+@pytest.fixture
+def chats(server, unique):
+    with ExitStack() as stack:
+        yield [Chat(f"{unique}-{number}", *stack.enter_context(webhook())) for number in range(2)]
+
+
+@pytest.fixture
+def client(server):
+    with get_client(sync_client=True) as connected:
+        yield connected
+
+
+@pytest.fixture
+def deployed(client, slotwise, unique):
+    """The deployments of a work pool of this test's own, by their names less the unique part."""
+    template = ProcessWorker.get_default_base_job_template()
+    client.create_work_pool(WorkPoolCreate(name=unique, type="process", base_job_template=template))
+    write("platform.yaml", f"work_pool: {unique}\ndefaults: {{poll: 0.1}}")
+
+    def read():
+        found = client.read_deployments(work_pool_filter=WorkPoolFilter(name={"any_": [unique]}))
+        return {each.name.removeprefix(f"{unique}-"): each for each in found}
+
+    yield read
+    for each in read().values():
+        client.delete_deployment(each.id)
+
+
+@pytest.fixture
+def deploy(slotwise, deployed, unique):
+    def command(*arguments):
+        result = slotwise("pipeline", "deploy", *arguments, "--format", "json")
+        if result.returncode:
+            return result.stderr
+        return {
+            row["deployment"].rpartition(f"{unique}-")[2]: row["state"] for row in json.loads(result.stdout)
+        }
+
+    return command

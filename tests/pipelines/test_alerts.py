@@ -3,14 +3,13 @@
 import json
 import logging
 import signal
-from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 import requests
-from prefect.blocks.notifications import CustomWebhookNotificationBlock, DiscordWebhook, SlackWebhook
+from prefect.blocks.notifications import DiscordWebhook, SlackWebhook
 from prefect.blocks.system import Secret
 
 from slotwise import SlotwiseError
@@ -20,31 +19,6 @@ from slotwise.secrets import secret_text
 from slotwise.server import notifications
 from tests.support.pipelines import write
 from tests.support.processes import forked, wait_until
-from tests.support.webhook import webhook
-
-
-class Chat:
-    def __init__(self, name, url, received):
-        self.block, self._received = f"custom-webhook/{name}", received
-        body = {"subject": "{{subject}}", "text": "{{body}}"}
-        CustomWebhookNotificationBlock(name=name, url=url, json_data=body).save(name)
-
-    @property
-    def events(self):
-        """Such as `/task Failed`: each subject without the outer pipeline's name and the run's."""
-        return [
-            json.loads(each)["subject"].partition(":")[0][len("t0123456789") :] for each in self._received
-        ]
-
-    @property
-    def texts(self):
-        return [json.loads(each)["text"] for each in self._received]
-
-
-@pytest.fixture
-def chats(server, unique):
-    with ExitStack() as stack:
-        yield [Chat(f"{unique}-{number}", *stack.enter_context(webhook())) for number in range(2)]
 
 
 @pytest.fixture

@@ -7,12 +7,10 @@ from pathlib import Path
 import duckdb
 import pytest
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
-from prefect.client.orchestration import get_client
-from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
-from prefect.client.schemas.filters import FlowFilter, WorkPoolFilter
+from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.client.schemas.filters import FlowFilter
 from prefect.exceptions import Abort
 from prefect.states import Running, Scheduled
-from prefect.workers.process import ProcessWorker
 from ruamel.yaml import YAML
 
 from slotwise.pipelines.schedule.admission import admit
@@ -24,41 +22,6 @@ from tests.support.environment import ROOT
 from tests.support.git import commit, git
 from tests.support.pipelines import AWKWARD, AWKWARD_YAML, RECORDER, recorded, write
 from tests.support.processes import BIN, running, wait_until
-
-
-@pytest.fixture
-def client(server):
-    with get_client(sync_client=True) as connected:
-        yield connected
-
-
-@pytest.fixture
-def deployed(client, slotwise, unique):
-    """The deployments of a work pool of this test's own, by their names less the unique part."""
-    template = ProcessWorker.get_default_base_job_template()
-    client.create_work_pool(WorkPoolCreate(name=unique, type="process", base_job_template=template))
-    write("platform.yaml", f"work_pool: {unique}\ndefaults: {{poll: 0.1}}")
-
-    def read():
-        found = client.read_deployments(work_pool_filter=WorkPoolFilter(name={"any_": [unique]}))
-        return {each.name.removeprefix(f"{unique}-"): each for each in found}
-
-    yield read
-    for each in read().values():
-        client.delete_deployment(each.id)
-
-
-@pytest.fixture
-def deploy(slotwise, deployed, unique):
-    def command(*arguments):
-        result = slotwise("pipeline", "deploy", *arguments, "--format", "json")
-        if result.returncode:
-            return result.stderr
-        return {
-            row["deployment"].rpartition(f"{unique}-")[2]: row["state"] for row in json.loads(result.stdout)
-        }
-
-    return command
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Crashes, cancels and dropped connections on real PostgreSQL. A test holds a statement up with a lock."""
 
 import re
+import shlex
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -74,7 +75,8 @@ def test_a_write_whose_commit_outlived_a_kill_is_never_sent_again(held):
     assert held.ask("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
 
 
-def test_a_call_that_outlived_a_kill_is_in_doubt_and_never_sent_again(held):
+@pytest.mark.parametrize(("answer", "rows"), [("has run", [1, 2, 3]), ("has not", [1, 2, 2, 3])])
+def test_a_call_that_outlived_a_kill_is_in_doubt_until_someone_marks_it(held, slotwise, answer, rows):
     script = f"INSERT INTO t VALUES (1);\nDO $$ BEGIN {HELD_WRITE}; END $$;\nINSERT INTO t VALUES (3)"
     kill_while_held(held, script)
     held.release()
@@ -83,6 +85,10 @@ def test_a_call_that_outlived_a_kill_is_in_doubt_and_never_sent_again(held):
 
     assert "s.sql:2: Whether this write ran cannot be told" in result.stderr
     wait_until(lambda: held.ask("SELECT n FROM t ORDER BY n") == [(1,), (2,)], seconds=30)
+    [command] = re.findall(f"If it {answer}: slotwise (.*)", result.stderr)
+    assert slotwise(*shlex.split(command)).returncode == 0
+    assert held(script, "--resume").returncode == 0
+    assert held.ask("SELECT n FROM t ORDER BY n") == [(n,) for n in rows]
 
 
 def test_a_kill_inside_a_group_of_inserts_loses_and_repeats_no_row(held):
