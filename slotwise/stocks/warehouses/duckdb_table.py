@@ -25,6 +25,8 @@ from slotwise.stocks.warehouses.upsert import (
 )
 
 _SECONDS_TO_WAIT_FOR_OTHER_PROGRAMS = 5
+# DuckDB holds several of these at once, and by default each has 32 MB.
+_CSV_BUFFER_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class DuckDBTable:
 
     def _load(self, database: duckdb.DuckDBPyConnection, files: Sequence[Path], staged: Staged) -> Loaded:
         tables = Tables(quoted(self.table), quoted(self.table, "_daily"), '"sent highs"', '"sent days"')
+        # New rows then go to the file sooner, and fewer of them wait in memory.
+        database.execute("SET write_buffer_row_group_count = 1")
         database.begin()
         if len(self.table) > 1:
             database.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.table[:-1])}")
@@ -64,7 +68,10 @@ class DuckDBTable:
             database.execute(
                 f"""
                 CREATE TEMPORARY TABLE {table} AS
-                FROM read_csv(?, columns = ?, header = true, auto_detect = false, quote = '"', escape = '"')
+                FROM read_csv(
+                    ?, columns = ?, header = true, auto_detect = false, quote = '"', escape = '"',
+                    buffer_size = {_CSV_BUFFER_BYTES}
+                )
                 """,
                 [str(file), types],
             )

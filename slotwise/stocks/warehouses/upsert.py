@@ -89,11 +89,15 @@ def upsert(execute: Execute, tables: Tables, staged: Staged, where: str) -> Load
             )
     _keep_the_sample_apart(execute, tables, where)
     _store_days(execute, tables)
+    # Only the days at a month's highest open are ranked, because a warehouse holds all the rows that it ranks.
     new_highs = f"""(
-        SELECT d.ticker, d.month, d.date, d.open, d.volume,
-            MAX(d.unknown_days_up_to) OVER (PARTITION BY d.ticker, d.month) AS unknown_days_up_to
-        FROM {tables.days} AS d JOIN {tables.sent_highs} AS s ON {_same_month("d", "s")}
-        QUALIFY ROW_NUMBER() OVER (PARTITION BY d.ticker, d.month ORDER BY d.open DESC NULLS LAST, d.date) = 1
+        SELECT d.ticker, d.month, d.date, d.open, d.volume, m.unknown_days_up_to
+        FROM {tables.days} AS d JOIN (
+            SELECT d.ticker, d.month, MAX(d.open) AS high, MAX(d.unknown_days_up_to) AS unknown_days_up_to
+            FROM {tables.days} AS d JOIN {tables.sent_highs} AS s ON {_same_month("d", "s")}
+            GROUP BY d.ticker, d.month
+        ) AS m ON {_same_month("d", "m")} AND d.open IS NOT DISTINCT FROM m.high
+        QUALIFY ROW_NUMBER() OVER (PARTITION BY d.ticker, d.month ORDER BY d.date) = 1
     )"""
     loaded = _compare(execute, tables, new_highs, where)
     if len(loaded.rows) != staged.rows:
