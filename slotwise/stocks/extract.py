@@ -68,7 +68,7 @@ def extract_batch(source: PriceSource, options: ReadOptions, months: int | None)
 
 
 def gather(source: PriceSource, outcomes: Iterable[Extracted | Exception], months: int | None) -> Extracted:
-    """All batches as one, whose `highs` and `days` are each a single table, or nothing."""
+    """All batches as one, whose `highs` are a single table, or nothing."""
     whole = Extracted(failures=list(source.failures))
     for outcome in outcomes:
         part = outcome.extracted if isinstance(outcome, PartlyExtracted) else outcome
@@ -83,7 +83,7 @@ def gather(source: PriceSource, outcomes: Iterable[Extracted | Exception], month
         highs, disputes = combine(whole.highs, months)
         days, disputed_days = combine_days(whole.days, highs)
         highs = highs[~highs["ticker"].isin(disputed_days)].reset_index(drop=True)
-        whole.highs, whole.days = ([highs], [days]) if len(highs) else ([], [])
+        whole.highs, whole.days = ([highs], days) if len(highs) else ([], [])
         whole.failures += [*disputes, *disputed_days.values()]
     if not whole.highs and not whole.failures:
         whole.failures.append("--source holds no prices, only monthly highs that slotwise wrote")

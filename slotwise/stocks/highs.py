@@ -45,7 +45,8 @@ def monthly_highs(prices: pd.DataFrame, recent: pd.DataFrame) -> pd.DataFrame:
     # Of equal opens the earliest date wins, and of equal dates the later line.
     highs = peaks[::-1].sort_values("date", kind="stable").drop_duplicates(["series", "month"])
 
-    return highs.join(covered, on="series").drop(columns="series").astype({"ticker": "str"})
+    highs = highs.join(covered, on="series").drop(columns="series")
+    return highs.assign(ticker=highs["ticker"].astype("str"))
 
 
 def combine(parts: Sequence[pd.DataFrame], months: int | None) -> tuple[pd.DataFrame, list[str]]:

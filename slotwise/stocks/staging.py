@@ -35,6 +35,7 @@ _HEADER = f"{','.join(COLUMNS)}\n".encode()
 # beside the folder until then, where Snowflake's COPY does not meet it.
 FINISHED, RUNNING = ".finished.json", ".running.json"
 _LONGEST_NAME = 150
+_HIGHS_AS_TEXT_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,16 @@ def begin(staged: Staged) -> None:
 
 
 def write_files(
-    highs: pd.DataFrame, names: Mapping[str, str], days: pd.DataFrame, day_file: str, staging: StagingFolder
+    highs: pd.DataFrame,
+    names: Mapping[str, str],
+    days: Sequence[pd.DataFrame],
+    day_file: str,
+    staging: StagingFolder,
 ) -> None:
     staging.store.write(joined(staging.days_folder, day_file), as_csv(days))
-    for ticker, rows in groupby(as_text(highs), key=itemgetter(0)):
+    starts = range(0, len(highs), _HIGHS_AS_TEXT_AT_ONCE)
+    lines = (line for start in starts for line in as_text(highs[start : start + _HIGHS_AS_TEXT_AT_ONCE]))
+    for ticker, rows in groupby(lines, key=itemgetter(0)):
         raise_if_stopped()
         text = io.StringIO()
         # The csv module leaves a lone carriage return bare, and warehouses would end the row there.

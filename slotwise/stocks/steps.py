@@ -8,7 +8,9 @@ from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.text import count
 from slotwise.stocks.dask_cluster import dask_cluster
+from slotwise.stocks.days import days_of
 from slotwise.stocks.extract import Extracted, extract_batch, gather
+from slotwise.stocks.memory import release_memory
 from slotwise.stocks.prices import ReadOptions
 from slotwise.stocks.retention import delete_old_runs
 from slotwise.stocks.runners import BatchRunner, Work, batch_name, batch_task, threads
@@ -42,30 +44,33 @@ def extract(runner: BatchRunner, source: PriceSource, options: ReadOptions, mont
 
 
 def stage_files(runner: BatchRunner, found: Extracted, staging: StagingFolder) -> Staged:
+    """Write the files. The days are then taken out of `found`, as the load needs their memory."""
     if not found.highs:
         return Staged(staging, files=[], rows=0)
-    [highs], [days] = found.highs, found.days
+    [highs] = found.highs
     names = file_names(highs["ticker"].unique())
     batches: list[tuple[str, Work]] = []
     day_files: list[str] = []
     for tickers in runner.batches(list(names), per_slot=1):
         day_files.append(f"days_{len(day_files) + 1}.csv")
-        own_highs, own_days = (rows[rows["ticker"].isin(tickers)] for rows in (highs, days))
+        own_highs, own_days = highs[highs["ticker"].isin(tickers)], days_of(found.days, tickers)
         batches.append(
             (batch_name(tickers), partial(write_files, own_highs, names, own_days, day_files[-1], staging))
         )
-    staged = Staged(staging, list(names.values()), len(highs), day_files, len(days))
+    staged = Staged(staging, list(names.values()), len(highs), day_files, sum(map(len, found.days)))
     begin(staged)
     for outcome in runner.map(_STAGE, batches):
         if isinstance(outcome, BaseException):
             finish(staged)
             raise outcome
+    found.days.clear()
     return staged
 
 
 def load(runner: BatchRunner, staged: Staged, warehouse: StockTables) -> Loaded:
     if not staged.files:
         return Loaded([])
+    release_memory()
     try:
         loaded: Loaded = runner.call(
             _LOAD, count(len(staged.files), "ticker"), partial(warehouse.load, staged)

@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 from slotwise.common.errors import UsageError
 from slotwise.common.output import Format
+from slotwise.stocks.memory import share_one_heap
 
 
 def stocks(
@@ -58,6 +59,8 @@ def stocks(
         raise UsageError(f"--concurrency cannot be {concurrency}.", "Give 1 or more.")
     if keep is not None and keep < 0:
         raise UsageError(f"--keep cannot be {keep}.", "Give 0 or more.")
+
+    share_one_heap()
 
     from slotwise.cli.server import prefect_server
     from slotwise.flows.stock_etl import stock_etl
