@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from slotwise.testing import HELD, active, item, starts
+from slotwise.testing import HELD, active, item, meanwhile, starts
 from tests.support.pipelines import write
 from tests.support.processes import forked, wait_until
 
@@ -61,7 +61,7 @@ def test_a_hopeless_table_is_skipped_for_good_and_a_failed_mark_runs_one_again(r
         "2",
         "1",
     ]
-    assert [words[:2] for words in table[8:]] == [["load/merge", "name=b"]]
+    assert [words[:2] for words in table[9:]] == [["load/merge", "name=b"]]
     assert len(of_the_run("status", "--failed", "--format", "csv").stdout.split("boom in")) == 2
     assert "fits 3 items" in of_the_run("mark", "load.merge", "--as", "skipped").stderr
     assert (
@@ -150,8 +150,8 @@ def test_a_mark_after_a_kill_cancels_the_job_of_a_command(factory, slotwise, uni
     left.finish()
     assert slotwise("resume", run).returncode == 0
     assert slotwise("mark", run, "adf marked", "b", "--as", "failed").returncode == 0
-    factory.durations = {"b": 0}
-    resumed = slotwise("resume", run, "--format", "json")
+    with meanwhile(lambda: wait_until(lambda: active(factory))[0].finish()):
+        resumed = slotwise("resume", run, "--format", "json")
 
     assert [row["state"] for row in json.loads(resumed.stdout)] == ["Skipped", "Succeeded"]
     assert starts(factory) == {"a": 1, "b": 2}
