@@ -1,6 +1,7 @@
 name: slotwise
 
 # A worker needs slotwise installed, and nothing else: entrypoints are module paths, and there is no pull step.
+# With a colon before the flow, `prefect deploy --name FLOW/NAME` finds each deployment.
 pull: []
 
 definitions:
@@ -9,7 +10,7 @@ definitions:
 
 deployments:
   - name: daily
-    entrypoint: slotwise.flows.stock_etl.stock_etl
+    entrypoint: slotwise.flows.stock_etl:stock_etl
     work_pool: *pool
     parameters:
       tickers: [AAPL, CVX, FOX]
@@ -24,23 +25,23 @@ deployments:
 
   # These have no schedule. Give the target and the block's name when you run one.
   - name: on-demand
-    entrypoint: slotwise.flows.adf_pipeline.adf_pipeline
+    entrypoint: slotwise.flows.adf_pipeline:adf_pipeline
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.synapse_pipeline.synapse_pipeline
+    entrypoint: slotwise.flows.synapse_pipeline:synapse_pipeline
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.fabric_job.fabric_job
+    entrypoint: slotwise.flows.fabric_job:fabric_job
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.databricks_job.databricks_job
+    entrypoint: slotwise.flows.databricks_job:databricks_job
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.sql_script.sql_script
+    entrypoint: slotwise.flows.sql_script:sql_script
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.kubernetes_job.kubernetes_job
+    entrypoint: slotwise.flows.kubernetes_job:kubernetes_job
     work_pool: *pool
   - name: on-demand
-    entrypoint: slotwise.flows.stock_platform.stock_platform
+    entrypoint: slotwise.flows.stock_platform:stock_platform
     work_pool: *pool
