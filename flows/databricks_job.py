@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from prefect import flow
 from pydantic import Field
 
+from slotwise.compat.forms import JsonEditor
 from slotwise.engine import options as o
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
@@ -24,6 +25,7 @@ def databricks_job(
     submit: Annotated[
         dict[str, Any] | str | None,
         Field(description="In place of a job: a one-off run's spec, or its JSON or YAML file."),
+        JsonEditor(),
     ] = None,
     param: o.Param = None,
     items: o.Items = None,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from prefect import flow
 from pydantic import Field
 
+from slotwise.compat.forms import JsonEditor
 from slotwise.engine import options as o
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
 from slotwise.engine.managed import managed
@@ -25,10 +26,14 @@ def kubernetes_job(
     secrets: p.Secrets = None,
     checkout: p.Checkout = None,
     resources: Annotated[
-        dict[str, dict[str, str]] | None, Field(description="The container's requests and limits.")
+        dict[str, dict[str, str]] | None,
+        Field(description="The container's requests and limits."),
+        JsonEditor(),
     ] = None,
     namespace: Annotated[str, Field(description="The namespace of the Jobs.")] = "default",
-    annotations: Annotated[dict[str, str] | None, Field(description="For each Job and its pod.")] = None,
+    annotations: Annotated[
+        dict[str, str] | None, Field(description="For each Job and its pod."), JsonEditor()
+    ] = None,
     pull_policy: Annotated[
         Literal["Always", "IfNotPresent", "Never"] | None, Field(description="When the image is pulled.")
     ] = None,
@@ -56,6 +61,7 @@ def kubernetes_job(
     pod: Annotated[
         dict[str, Any] | None,
         Field(description="Parts of a pod spec to lay over the default, such as tolerations."),
+        JsonEditor(),
     ] = None,
     keep_changed: o.KeepChanged = False,
     run_anyway: o.RunAnyway = False,

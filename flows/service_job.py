@@ -6,6 +6,7 @@ from prefect import flow
 from pydantic import Field
 
 from slotwise import registry
+from slotwise.compat.forms import JsonEditor
 from slotwise.engine import options as o
 from slotwise.engine.calls import adapter_of
 from slotwise.engine.flow_settings import REMOTE_FLOW, named_for
@@ -19,7 +20,9 @@ from slotwise.engine.run_items import run_items
 @managed
 def service_job(
     service: Annotated[str, Field(description="The name under which the service is registered.")],
-    options: Annotated[dict[str, Any] | None, Field(description="The service's own options.")] = None,
+    options: Annotated[
+        dict[str, Any] | None, Field(description="The service's own options."), JsonEditor()
+    ] = None,
     param: o.Param = None,
     items: o.Items = None,
     concurrency: o.Concurrency = o.CONCURRENCY,

@@ -27,6 +27,18 @@ AuthType = Literal[
 ]
 
 
+class _NeededFirst(BaseModel):
+    """A block whose form begins with the required fields, and not with those that it inherits."""
+
+    @classmethod
+    def model_json_schema(cls, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        schema = super().model_json_schema(*args, **kwargs)
+        names = sorted(schema["properties"], key=lambda name: name not in schema.get("required", ()))
+        for position, name in enumerate(names):
+            schema["properties"][name]["position"] = position
+        return schema
+
+
 class DataFactory(Block):
     """An Azure Data Factory, and the identity that runs its pipelines."""
 
@@ -62,7 +74,7 @@ class AzureSignIn(BaseModel):
     authority: str | None = Field(default=None, description="The sign-in URL of a sovereign cloud.")
 
 
-class SynapseWorkspace(AzureSignIn, Block):
+class SynapseWorkspace(AzureSignIn, _NeededFirst, Block):
     """An Azure Synapse workspace, and the identity that runs its pipelines."""
 
     _block_type_name = "Synapse Workspace"
@@ -71,7 +83,7 @@ class SynapseWorkspace(AzureSignIn, Block):
     endpoint: str = Field(description="Its development endpoint, such as https://NAME.dev.azuresynapse.net.")
 
 
-class FabricWorkspace(AzureSignIn, Block):
+class FabricWorkspace(AzureSignIn, _NeededFirst, Block):
     """A Microsoft Fabric workspace, and the identity that runs its pipelines and notebooks."""
 
     _block_type_name = "Fabric Workspace"
@@ -81,7 +93,7 @@ class FabricWorkspace(AzureSignIn, Block):
     api_url: str = Field(default="https://api.fabric.microsoft.com", description="Where Fabric's API is.")
 
 
-class KeyVault(AzureSignIn, Block):
+class KeyVault(AzureSignIn, _NeededFirst, Block):
     """An Azure Key Vault. Name one of its secrets as keyvault://BLOCK/SECRET."""
 
     _block_type_name = "Key Vault"
@@ -96,7 +108,7 @@ class DatabricksSignIn(BaseModel):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     host: str | None = Field(
-        default=None, description="The workspace's host name or URL. A profile has its own."
+        default=None, description="The workspace's host name or URL. It is needed unless `profile` is given."
     )
     workspace_id: str | None = Field(
         default=None, description="Only on a host that workspaces share: what follows ?o= in the URL."
@@ -149,7 +161,7 @@ class DatabricksWorkspace(DatabricksSignIn, Block):
     _block_type_slug = "databricks-workspace"
 
 
-class DatabricksSql(DatabricksSignIn, Block):
+class DatabricksSql(DatabricksSignIn, _NeededFirst, Block):
     """A Databricks SQL warehouse or all-purpose cluster, and how to sign in to it."""
 
     _block_type_name = "Databricks SQL"

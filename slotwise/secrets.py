@@ -147,5 +147,8 @@ def _read_block(kind: type[B], name: str) -> B:
         if not isinstance(invalid, ValidationError):
             raise
         # Pydantic's own text quotes the input, secrets included.
-        causes = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
+        faults = [
+            (".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in invalid.errors()
+        ]
+        causes = "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults)
         raise SlotwiseError(f"The block {slug}/{name} is not valid: {causes}", "Save it again.") from None

@@ -1,6 +1,7 @@
 """What slotwise assumes of the inside of Prefect's flow engine and workers."""
 
 import os
+import re
 from contextvars import Token
 from typing import Any
 from uuid import UUID
@@ -10,6 +11,13 @@ from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext, SyncClientContext, TaskRunContext
 from prefect.exceptions import Abort
 from prefect.transactions import Transaction
+
+# The UI's form fills in one of these adjectives and an animal, as in Intelligent-Barbet.
+FORM_ADJECTIVES = (
+    "Awesome Rustic Small Gorgeous Fantastic Sleek Intelligent Unbranded Refined Licensed Generic Practical "
+    "Ergonomic Handcrafted Tasty Handmade Incredible"
+)
+_FORM_NAME = re.compile(rf"({FORM_ADJECTIVES.replace(' ', '|')})-[A-Z][A-Za-z -]{{1,5}}")
 
 
 class CancelledByUser(Abort, KeyboardInterrupt):
@@ -57,4 +65,6 @@ def has_generated_name(flow_run: FlowRun) -> bool:
         return {*entry.get("words", ()), *phrases}.union(*map(words, entry.get("lists", ())))
 
     adjective, _, noun = flow_run.name.partition("-")
-    return adjective in words("adj_any") and noun in words("subj")
+    return bool(_FORM_NAME.fullmatch(flow_run.name)) or (
+        adjective in words("adj_any") and noun in words("subj")
+    )

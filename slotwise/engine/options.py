@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, NamedTuple, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, GetJsonSchemaHandler
 
 from slotwise.common.errors import UsageError
 from slotwise.common.files import UTF_8, check_encoding
+from slotwise.compat.forms import InForm, JsonEditor
 
 CONCURRENCY = 20
 MOST_SLOTS = 1000
@@ -20,17 +21,24 @@ class Between(NamedTuple):
     low: float
     high: float
 
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """The UI's form then refuses any other value."""
+        return {**handler(core), "minimum": self.low, "maximum": self.high}
 
-Param = Annotated[dict[str, Any] | None, Field(description="Parameters for every run.")]
+
+Param = Annotated[dict[str, Any] | None, Field(description="Parameters for every run."), JsonEditor()]
 Items = Annotated[
     list[dict[str, Any]] | str | None,
     Field(description="One run for each item, laid over `param`: a list, or a JSON, CSV or .xlsx file."),
+    JsonEditor(),
 ]
 Concurrency = Annotated[int, Field(description="The most runs at once."), Between(1, MOST_SLOTS)]
 # A service may drop work that is not polled for 15 minutes, as SQL warehouses do.
 Poll = Annotated[float, Field(description="Seconds between polls of the runs."), Between(0.01, 600)]
 Timeout = Annotated[
-    float | None, Field(description="Seconds after which all runs are cancelled and no more start.")
+    float | None,
+    Field(description="Seconds after which all runs are cancelled and no more start."),
+    InForm(exclusiveMinimum=0),
 ]
 Retries = Annotated[
     int, Field(description="How many more attempts a failed item gets."), Between(0, 1_000_000_000)
@@ -100,8 +108,8 @@ class Option(NamedTuple):
 
 
 def _option(annotation: Any) -> Option:
-    kind, field, *limits = get_args(annotation)
-    return Option(kind, field.description, next(iter(limits), None))
+    kind, field, *rest = get_args(annotation)
+    return Option(kind, field.description, next((each for each in rest if isinstance(each, Between)), None))
 
 
 # The shared options that say how a run is begun, and so are no keys of a task.

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from slotwise.common.errors import UsageError
+from slotwise.compat.forms import JsonEditor
 from slotwise.stocks.prices import ReadOptions
 
 Tickers = Annotated[list[str] | None, Field(description="The tickers to load. None loads the whole source.")]
@@ -51,6 +52,7 @@ Dask = Annotated[
 Column = Annotated[
     list[str] | dict[str, str] | None,
     Field(description="The headers of date, open, volume or ticker where they are unusual, as open=HEADER."),
+    JsonEditor(),
 ]
 DateOrder = Annotated[
     Literal["dmy", "mdy"] | None, Field(description="Day or month first, where a file's dates fit both.")

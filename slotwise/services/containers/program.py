@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from slotwise.common.errors import SlotwiseError, UsageError
+from slotwise.compat.forms import JsonEditor
 from slotwise.registry import is_secret_reference
 from slotwise.values.codec import as_text, from_json, is_null
 from slotwise.values.references import Scope
@@ -47,13 +48,16 @@ Args = Annotated[
     list[str] | None,
     Field(description="The program's arguments, as typed. ${{ item.FIELD }} is a field of each item."),
 ]
-Env = Annotated[dict[str, str] | None, Field(description="Environment variables.")]
+Env = Annotated[dict[str, str] | None, Field(description="Environment variables."), JsonEditor()]
 Secrets = Annotated[
-    dict[str, str] | None, Field(description="Environment variables that hold secrets, each as SECRET/KEY.")
+    dict[str, str] | None,
+    Field(description="Environment variables that hold secrets, each as SECRET/KEY."),
+    JsonEditor(),
 ]
 Checkout = Annotated[
     dict[str, str] | None,
     Field(description="Code to run from git: repository, main_file, and maybe workdir, ref, requirements."),
+    JsonEditor(),
 ]
 
 

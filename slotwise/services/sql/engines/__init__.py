@@ -15,6 +15,8 @@ DIALECTS = {
     "snowflake-connector": "snowflake",
     "sqlalchemy-connector": None,
 }
+# What `kind_of` accepts, for the UI's form.
+PATTERN = rf"^({'|'.join(kind for kind in DIALECTS if kind != 'duckdb')})/.|\.(?i:duckdb)$"
 
 
 def kind_of(connection: str) -> str | None:
