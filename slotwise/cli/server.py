@@ -13,7 +13,8 @@ from prefect.settings import get_current_settings
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.compat.flow_runs import CancelledByUser
-from slotwise.compat.log_messages import short_final_states
+from slotwise.compat.log_messages import changing_links, short_final_states
+from slotwise.server.links import in_the_default_ui
 
 
 @contextmanager
@@ -64,7 +65,8 @@ def _configured_server(url: str) -> Iterator[None]:
         if error := client.api_healthcheck():
             raise SlotwiseError(f"{server} does not answer ({type(error).__name__}).", start)
     try:
-        yield
+        with changing_links(in_the_default_ui):
+            yield
     except (httpx.TransportError, httpx.HTTPStatusError) as error:
         if not _without_login(error.request.url).startswith(_without_login(url)):
             raise

@@ -58,7 +58,7 @@ def embedded_server() -> Iterator[None]:
         settings = get_current_settings()
         api = f"http://127.0.0.1:{listener.getsockname()[1]}{settings.server.api.base_path or '/api'}"
         # Links in logs lead to where `prefect server start` will show the run.
-        ui = settings.ui_url or f"http://{settings.server.api.host}:{settings.server.api.port}"
+        ui = settings.ui_url or f"http://{settings.server.api.host}:{settings.server.api.port}/v2"
         with temporary_settings({**_SETTINGS, "api.url": api, "ui_url": ui}), _serving(listener):
             runs = logging.getLogger("prefect.flow_runs")
             runs.addFilter(_link_is_for_later)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
+from slotwise.compat.worker_folder import without_workers_folder
 from slotwise.state.ledger.task_records import CANCELLED, NOT_STARTED, SUCCEEDED, End
 
 MOST_ERRORS_SHOWN = 20
@@ -32,7 +33,7 @@ class Run:
 
     @property
     def account(self) -> str:
-        return "\n  ".join(filter(None, [self.error or self.state, self.url]))
+        return without_workers_folder("\n  ".join(filter(None, [self.error or self.state, self.url])))
 
 
 class Outcome(NamedTuple):
@@ -81,7 +82,10 @@ def units_failure(
     states = ", ".join(
         f"{number:,} {state}" for state, number in Counter(run.state for _, run in runs).items()
     )
-    subject = subject or (f"{count(len(faults), 'item')} failed" if faults else count(len(runs), "item"))
+    failed = (
+        sum(bool(run.error) and run.state != CANCELLED for _, run in runs) if stop_reason else len(faults)
+    )
+    subject = subject or (f"{count(failed, 'item')} failed" if failed else count(len(runs), "item"))
     lines = [f"{reason}{subject}: {states}.", *faults[:MOST_ERRORS_SHOWN]]
     if len(faults) > MOST_ERRORS_SHOWN:
         lines.append(f"`slotwise status` lists the other {len(faults) - MOST_ERRORS_SHOWN:,}.")

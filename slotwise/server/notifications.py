@@ -9,13 +9,13 @@ from uuid import UUID
 from prefect import Flow, State
 from prefect.blocks.core import Block
 from prefect.client.schemas import FlowRun
-from prefect.utilities.urls import url_for
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.logs import logger
 from slotwise.common.masking import hide_secret_fields, masked
 from slotwise.common.text import chat, without_data
 from slotwise.compat.log_messages import cause_in
+from slotwise.server.links import link_to
 
 # Discord refuses a message past 2,000 characters, and others cut its end off, where the link is.
 MOST_CHARACTERS = 1500
@@ -34,7 +34,7 @@ def notify_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -
 
 def send(name: str, subject: str, text: str, flow_run: FlowRun) -> bool:
     """Returns whether it was sent. A notification that cannot be sent is logged, and fails nothing."""
-    link = url_for(flow_run) or f"Flow run {flow_run.id}"
+    link = link_to(flow_run) or f"Flow run {flow_run.id}"
     try:
         block = notification_block(name)
         hide_secret_fields(block)

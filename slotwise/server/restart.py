@@ -8,9 +8,9 @@ from prefect.client.schemas import FlowRun
 from prefect.flow_engine import run_flow
 from prefect.states import AwaitingRetry, Pending
 from prefect.utilities.callables import get_call_parameters
-from prefect.utilities.urls import url_for
 
 from slotwise.common.logs import logger
+from slotwise.server.links import link_to
 
 
 def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]) -> Any:
@@ -21,7 +21,7 @@ def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]
             earlier.id, Pending(name="Resuming" if earlier.run_count else "Pending"), force=True
         )
         reopened = client.read_flow_run(earlier.id)
-    logger().info("View at %s", url_for(reopened))
+    logger().info("View at %s", link_to(reopened))
     return run_flow(flow, flow_run=reopened, parameters=get_call_parameters(flow.fn, (), parameters))
 
 

@@ -14,7 +14,7 @@ from tests.support.processes import run
 
 
 def fail():
-    raise SlotwiseError("The cause.")
+    raise SlotwiseError("The cause.", "The remedy.")
 
 
 def test_a_failed_states_message_is_a_known_prefix_and_the_error(server):
@@ -25,7 +25,7 @@ def test_a_failed_states_message_is_a_known_prefix_and_the_error(server):
         ],
     ]
 
-    assert [cause_in(state.message) for state in states] == ["The cause."] * 2
+    assert [cause_in(state.message) for state in states] == ["The cause.\n  The remedy."] * 2
 
 
 def test_a_users_error_is_logged_once_and_without_a_traceback(server, caplog):
@@ -34,6 +34,7 @@ def test_a_users_error_is_logged_once_and_without_a_traceback(server, caplog):
     flow(fail)(return_state=True)
 
     assert caplog.text.count("The cause.") == 1 and "Traceback" not in caplog.text
+    assert "Finished in state Failed: The cause.\n  The remedy." in caplog.text
 
 
 def test_the_terminal_gets_a_final_state_without_its_error(server, monkeypatch):

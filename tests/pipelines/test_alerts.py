@@ -200,7 +200,7 @@ def posted(monkeypatch):
         return reply
 
     monkeypatch.setattr(requests.Session, "send", answer)
-    monkeypatch.setattr(notifications, "url_for", lambda _: "http://localhost/run")
+    monkeypatch.setattr(notifications, "link_to", lambda _: "http://localhost/run")
     return seen
 
 
