@@ -1,9 +1,11 @@
 """Users' text on its way into a terminal, a page or a spreadsheet, where it must stay text."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$:@]")
+# An underscore inside a word is no markup, and nor is a colon before a space. Prefect's old UI spells entities out.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?! )")
 # The starts of a tag, a Slack command, a mention and a Markdown link's address, and the end of a Slack link's.
 _CHAT_MARKUP = re.compile(r"<(?=[^\s=])|[!@](?=\w)|\](?=[(:])|(?<=\w):(?=//\S*\s*\|)")
 _DATA_LINE = re.compile(r"\n *\| .*")
@@ -19,6 +21,11 @@ def printable(text: object) -> str:
 def markdown(text: object) -> str:
     """One line of Markdown that shows `text` as it is, in a table cell too."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(printable(text).split()))
+
+
+def markdown_table(columns: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [map(markdown, columns), ["---"] * len(columns), *(map(markdown, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def chat(text: str) -> str:

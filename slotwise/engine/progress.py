@@ -37,9 +37,10 @@ class Progress:
         self._running[item] = span = Span(item, slot, time.monotonic())
         self.spans.append(span)
 
-    def end(self, item: int, error: str | None, is_retried: bool = False) -> None:
+    def end(self, item: int, error: str | None, is_retried: bool = False, is_stopped: bool = False) -> None:
         if span := self._running.pop(item, None):
             span.end, span.error, span.is_retried = time.monotonic(), error, is_retried
+            span.is_stopped = is_stopped
             self._free_slots.append(span.slot)
             if is_retried:
                 self._waiting[item] = None
@@ -54,8 +55,9 @@ class Progress:
             self._show()
 
     def close(self) -> None:
-        if len(self.spans) > 1:
+        if len(self.spans) > 1 or self._shown >= 0:
             self._show()
+        if len(self.spans) > 1:
             data, view = timeline(self._order, self.spans), self._view
             view.background.later(lambda: view.create_artifact("markdown", data, "Timeline of the slots"))
 
@@ -65,9 +67,11 @@ class Progress:
         if total < 2 or (done == self._shown and time.monotonic() < self._shown_at + QUIET_SECONDS):
             return
         self._shown, self._shown_at = done, time.monotonic()
-        line = f"{done:,} of {total:,} done"
-        if failed := sum(span.error is not None for span in spans):
-            line += f", {failed:,} of them failed"
+        failed, stopped = sum(s.error is not None for s in spans), sum(s.is_stopped for s in spans)
+        # The failures come first, because an artifact's card shows only the first few words.
+        line = f"{failed:,} failed, " if failed else ""
+        line += f"{done - failed - stopped:,} of {total:,} succeeded"
+        line += f", {stopped:,} stopped" if stopped else ""
         if self._running:
             left = self.seconds_left(spans)
             line += f", {len(self._running)} running, "
@@ -77,7 +81,7 @@ class Progress:
 
     def seconds_left(self, spans: Sequence[Span]) -> float | None:
         """Play the rest of the order forward, at the pace that the finished items set."""
-        done = [span for span in spans if span.end is not None and span.error is None]
+        done = [span for span in spans if span.end is not None and span.error is None and not span.is_stopped]
         if self._order.unit is None and any(size is not None for size in self._order.sizes):
             pace = 1.0
         elif size_done := sum(self._sizes[span.item] for span in done):

@@ -23,9 +23,11 @@ from slotwise.engine.plan import Plan, Policy, Task
 from slotwise.engine.results import Run, RunsFailed, units_failure
 from slotwise.engine.similar_runs import refuse_if_running, run_to_continue, tags_of
 from slotwise.engine.standing import Standing, new_fan_out, predecessor, records_of, standing_of
+from slotwise.engine.timeline import order_page
 from slotwise.engine.timings import order_of
 from slotwise.engine.units import Call, TaskRun, Work
 from slotwise.engine.views import Views
+from slotwise.server.display import show_page
 from slotwise.server.limit import SharedLimit
 from slotwise.server.requests import patiently
 from slotwise.service import Adapter, Parameters
@@ -85,6 +87,7 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
         order = order_of(work, policy, adapter.target)
         if options.plan:
             logger().info("%s", order.prediction)
+            show_page(order_page(order), "The order in which the items would start")
             return order
         standing = _record(run, names, adapter, work, parameters, order, options)
         work.keys = [item.identity for item in standing.items]

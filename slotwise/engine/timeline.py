@@ -1,16 +1,16 @@
-"""The artifact of a fan-out: a timeline of its slots, their use, and the slowest and failed items."""
+"""The artifacts of a fan-out: its planned order, and a timeline of its slots with the slowest and failed items."""
 
 import base64
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from slotwise.common.text import count, duration, markdown
+from slotwise.common.text import count, duration, markdown, markdown_table
 from slotwise.engine.order import Order
 
 WIDTH, LEFT = 900, 56
-MOST_SLOWEST, MOST_FAILED = 10, 100
-SHADES, FAILED = ("#3b82f6", "#93c5fd"), "#ef4444"
+MOST_SLOWEST, MOST_FAILED, MOST_PLANNED = 10, 100, 1000
+SHADES, FAILED, STOPPED = ("#3b82f6", "#93c5fd"), "#ef4444", "#9ca3af"
 
 
 @dataclass(slots=True)
@@ -24,10 +24,25 @@ class Span:
     error: str | None = None
     # Whether the item starts again later, in another span.
     is_retried: bool = False
+    # Whether it was cancelled or left to another process, which is neither a success nor a failure.
+    is_stopped: bool = False
 
     @property
     def seconds(self) -> float:
         return (self.end or time.monotonic()) - self.start
+
+
+def order_page(order: Order) -> str:
+    def size(item: int) -> str:
+        if (value := order.sizes[item]) is None:
+            return "unknown"
+        return f"{value:,.6g}" if order.unit else duration(value)
+
+    rows = [(place, order.labels[i], size(i)) for place, i in enumerate(order.order[:MOST_PLANNED], 1)]
+    parts = [markdown(order.prediction), markdown_table(["Order", "Item", order.unit or "Expected"], rows)]
+    if rest := len(order.labels) - len(rows):
+        parts.append(f"And {count(rest, 'more item')}.")
+    return "\n\n".join(parts)
 
 
 def timeline(order: Order, spans: Sequence[Span]) -> str:
@@ -60,11 +75,12 @@ def _svg(spans: Sequence[Span], start: float, length: float, slots: int) -> Iter
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" '
     yield 'font-size="11"><rect width="100%" height="100%" fill="#fff"/>'
     # One path for each colour keeps the picture small at 10,000 items.
-    paths: dict[str, list[str]] = {colour: [] for colour in (*SHADES, FAILED)}
+    paths: dict[str, list[str]] = {colour: [] for colour in (*SHADES, FAILED, STOPPED)}
     turns = [0] * slots
     for span in spans:
         turns[span.slot] += 1
-        colour = SHADES[turns[span.slot] % 2 - 1] if span.error is None else FAILED
+        shade = STOPPED if span.is_stopped else SHADES[turns[span.slot] % 2 - 1]
+        colour = shade if span.error is None else FAILED
         x, y = LEFT + (span.start - start) * scale, 6 + span.slot * row + row // 2
         paths[colour].append(f"M{x:.1f} {y}h{max(span.seconds * scale, 0.5):.1f}")
     for colour, bars in paths.items():

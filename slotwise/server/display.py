@@ -16,6 +16,7 @@ from queue import SimpleQueue
 from typing import Any
 from uuid import UUID, uuid4
 
+import httpx
 from prefect import State
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import FlowRun
@@ -27,14 +28,19 @@ from prefect.states import Running
 
 from slotwise.common.logs import log_to
 from slotwise.common.stop import Stop
+from slotwise.common.text import markdown
 from slotwise.compat.flow_runs import leave_runs
+from slotwise.compat.log_messages import finished_line
 from slotwise.compat.task_run_events import task_run_event
+from slotwise.compat.worker_folder import without_workers_folder
+from slotwise.server.lineage import current_flow_run
 from slotwise.server.requests import patiently, without_prefects_retries
 
 # How long the end of a run waits for a server that takes no change, and how long in all after a stop.
 SILENT_SECONDS = 60.0
 SECONDS_WHEN_STOPPING = 8.0
 MOST_LINES_HELD = 100
+_LACKS_A_PART = "Prefect's picture of this run lacks a part: %r"
 
 
 class Background:
@@ -74,7 +80,7 @@ class Background:
                 try:
                     patiently(job, self._give_up)
                 except Exception as error:
-                    get_logger("slotwise").warning("Prefect's picture of this run lacks a part: %r", error)
+                    get_logger("slotwise").warning(_LACKS_A_PART, error)
                 self._done_at = time.monotonic()
 
 
@@ -117,6 +123,8 @@ class View(logging.LoggerAdapter[Any]):
             return
         names = dict.fromkeys(["flow_run_name", "task_run_name", "flow_name", "task_name"], self.title)
         record = self.logger.makeRecord(self.logger.name, level, "", 0, msg, args, None, extra=names)
+        if (text := without_workers_folder(record.getMessage())) != record.getMessage():
+            record.msg, record.args = text, None
         record.send_to_api = False
         self.logger.handle(record)
 
@@ -130,9 +138,17 @@ class View(logging.LoggerAdapter[Any]):
         self.background.later(send)
 
     def create_artifact(self, type: str, data: object, description: str) -> UUID:
-        """Only the background's thread may call this."""
+        """Only the background's thread may call this. The description gets the name of the work before it."""
+        description = _about(self.title, description)
         artifact = ArtifactCreate(type=type, data=data, description=description, flow_run_id=self.flow_run_id)
         return self.background.client.create_artifact(artifact).id
+
+    def _log_the_end(self, state: State[Any]) -> None:
+        self.log(
+            logging.ERROR if state.is_failed() else logging.INFO,
+            "%s",
+            finished_line(state.name, state.message),
+        )
 
     def _inputs(self, after: Sequence["View"]) -> dict[str, Any]:
         """The UI's graph draws an edge from each run under `wait_for`, and nests a run under its `__parents__`."""
@@ -177,9 +193,7 @@ class SubflowView(View):
         self.background.later(create)
 
     def end(self, state: State[Any]) -> None:
-        self.log(
-            logging.ERROR if state.is_failed() else logging.INFO, "Finished in state %s", _as_logged(state)
-        )
+        self._log_the_end(state)
         self.background.later(
             lambda: (
                 self.own_flow_run
@@ -215,11 +229,7 @@ class TaskRunView(View):
 
     def end(self, state: State[Any]) -> None:
         if not self.is_hidden:
-            self.log(
-                logging.ERROR if state.is_failed() else logging.INFO,
-                "Finished in state %s",
-                _as_logged(state),
-            )
+            self._log_the_end(state)
             self._send(state)
 
     def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
@@ -254,14 +264,27 @@ class ProgressArtifact:
     def show(self, percent: float, text: str) -> None:
         if self.id:
             self._view.background.client.update_artifact(
-                self.id, ArtifactUpdate(data=percent, description=text)
+                self.id, ArtifactUpdate(data=percent, description=_about(self._view.title, text))
             )
         else:
             self.id = self._view.create_artifact("progress", percent, text)
 
 
-def _as_logged(state: State[Any]) -> str:
-    return f"{state.name}({state.message!r})" if state.message else f"{state.name}()"
+def show_page(page: str, description: str) -> None:
+    """Give the current flow run a Markdown artifact. If the server does not take it, only that is lost."""
+    run = current_flow_run()
+    artifact = ArtifactCreate(
+        type="markdown", data=page, description=_about(run.name, description), flow_run_id=run.id
+    )
+    try:
+        with without_prefects_retries(), get_client(sync_client=True) as client:
+            client.create_artifact(artifact)
+    except httpx.HTTPError as error:
+        get_logger("slotwise").warning(_LACKS_A_PART, error)
+
+
+def _about(name: str, description: str) -> str:
+    return f"{markdown(name)}: {description}"
 
 
 _current: ContextVar[View | None] = ContextVar("slotwise_view", default=None)

@@ -1,6 +1,7 @@
 """What the loop, the ledger and the fan-out do for every adapter, shown on Data Factory."""
 
 import json
+import re
 import threading
 from contextlib import ExitStack
 
@@ -8,6 +9,7 @@ import pytest
 from prefect import flow, get_client, task
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Cancelling
@@ -143,7 +145,7 @@ def test_cancel_reaches_a_step_that_the_resuming_run_has_not_come_to(remote, dri
     assert not active(remote)
 
 
-def test_remembered_durations_set_the_order_and_plan_starts_nothing(remote, drive):
+def test_remembered_durations_set_the_order_and_plan_starts_nothing(remote, drive, caplog):
     items = [item("short", 0.1), item("long", 0.4)]
     drive(items, "--param", "day=1")
 
@@ -155,6 +157,10 @@ def test_remembered_durations_set_the_order_and_plan_starts_nothing(remote, driv
     ]
     assert "predicted 0.4 s; ForEach's fixed queues would take 0.4 s" in plan.stdout
     assert len(remote.jobs) == 2
+    run_id = re.search(r"View at \S+/v2/runs/flow-run/(\S+)", caplog.text.rpartition("Beginning flow")[2])[1]
+    with get_client(sync_client=True) as client:
+        [page] = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [run_id]}))
+    assert re.findall(r"\| \d \| name=(\w+)", page.data) == ["new", "long", "short"]
 
     drive([*items, item("new")], "--param", "day=2", "--concurrency", 1)
     assert [job.name for job in remote.jobs[2:]] == ["new", "long", "short"]
@@ -251,7 +257,7 @@ def test_a_failed_run_notifies_with_the_real_error_and_a_link(remote, call, uniq
 
     [message] = [json.loads(body)["text"] for body in received]
     assert "boom in bad" in message
-    assert "/runs/flow-run/" in message
+    assert "/v2/runs/flow-run/" in message
 
 
 @pytest.mark.parametrize("method", ["start", "status"])

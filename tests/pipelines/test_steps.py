@@ -250,4 +250,4 @@ def test_a_second_run_shows_its_expected_end_and_its_items_progress(run, step, s
 
     bars = [each for each in found if each.type == "progress"]
     assert [each.data for each in bars] == [100, 100]
-    assert sorted(each.description[:7] for each in bars) == ["3 of 3 ", "It took"]
+    assert sorted(each.description.partition(": ")[2][:7] for each in bars) == ["3 of 3 ", "It took"]

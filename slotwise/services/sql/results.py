@@ -14,14 +14,17 @@ import pyarrow.parquet as pq
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.files import atomic_write
 from slotwise.common.logs import logger
+from slotwise.common.masking import masked
 from slotwise.common.output import Format, write_rows
-from slotwise.common.text import count
+from slotwise.common.text import count, markdown_table
 from slotwise.compat.worker_folder import output_path
 from slotwise.engine.results import Run
+from slotwise.server.display import show_page
 from slotwise.services.sql import values
 from slotwise.services.sql.spool import Chunk, Spool, remove_old_spools
 
 MOST_ROWS_RETURNED = 1000
+MOST_ROWS_SHOWN, MOST_CELLS_SHOWN, MOST_CHARACTERS_IN_A_CELL = 100, 2000, 200
 # A result up to this size stays on disk once delivered, so that a parent flow's retry need not ask again.
 MOST_BYTES_KEPT = 16 * 2**20
 SUFFIXES = (".csv", ".parquet", ".json")
@@ -101,7 +104,8 @@ def destination(output: str | None) -> Path | None:
     return path
 
 
-def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
+def deliver(runs: Sequence[Run], output: Path | None, is_shown: bool = False) -> SqlResult:
+    """With `is_shown`, a small result becomes an artifact of the current flow run too."""
     runs = [run for run in runs if run.succeeded]
     if kept := [run for run in runs if run.output is None]:
         if output:
@@ -125,6 +129,8 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
     result = SqlResult(columns, total, None, str(output) if output else None, list(runs), spools)
     if total <= MOST_ROWS_RETURNED:
         result = replace(result, rows=list(result.all_rows()))
+    if is_shown and columns and total <= MOST_ROWS_SHOWN and total * len(columns) <= MOST_CELLS_SHOWN:
+        _show(result)
     if output:
         if not runs:
             raise SlotwiseError(f"There were no items, so {output} was not written.")
@@ -139,6 +145,17 @@ def deliver(runs: Sequence[Run], output: Path | None) -> SqlResult:
         logger().info("%s%s", count(total, "row"), f" written to {output}" if output else "")
     remove_old_spools()
     return result
+
+
+def _show(result: SqlResult) -> None:
+    def shown(value: object) -> str:
+        text = "NULL" if value is None else masked(str(value))
+        return text if len(text) <= MOST_CHARACTERS_IN_A_CELL else f"{text[:MOST_CHARACTERS_IN_A_CELL]}..."
+
+    rows = [list(map(shown, row)) for row in values.rows(result._chunks(), "table")]
+    show_page(
+        markdown_table(list(map(shown, result.columns)), rows), f"The result, {count(len(rows), 'row')}"
+    )
 
 
 def _save(result: SqlResult, path: Path) -> None:

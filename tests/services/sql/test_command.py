@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from prefect import flow
 from prefect.client.orchestration import get_client
+from prefect.flow_engine import run_flow
 
 from slotwise.flows.sql_script import sql_script
 from slotwise.server.lineage import current_flow_run
@@ -212,6 +213,16 @@ def test_a_script_with_no_result_prints_nothing(duck):
     result = duck("CREATE TABLE t (n INT)")
 
     assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_a_run_that_is_given_only_a_file_and_a_connection_as_by_a_worker_has_no_query(slotwise):
+    Path("s.sql").write_text("SELECT 1")
+    parameters = {"file": "s.sql", "connection": "x.duckdb"}
+    with get_client(sync_client=True) as client:
+        run = client.create_flow_run(sql_script, parameters=parameters)
+
+    assert run_flow(sql_script, flow_run=run, parameters=parameters).rows == [(1,)]
+    assert "--connection must be" in sql_script("s.sql", return_state=True).message
 
 
 def test_neither_statements_nor_their_secrets_reach_the_ledger_or_an_error(slotwise):
