@@ -12,6 +12,7 @@ from slotwise.compat.signals import resend_dropped_signals
 
 # The reason of a stop that someone asked for in the UI, or with `slotwise cancel`.
 CANCELLED = "Cancelled in Prefect"
+PAUSED = "Paused in Prefect"
 
 
 class Stopped(SlotwiseError):

@@ -54,6 +54,7 @@ class Dispatcher:
         self._unfinished: set[Unit] = set()
         # The tasks whose queues must be looked at again. Any thread that sets a stop adds to it.
         self._changed: deque[TaskRun] = deque()
+        self.is_paused = False
 
     def run(self, task: TaskRun, order: Order, is_delayed: bool) -> Routine[None]:
         """Take each unit that is not kept to its end. `is_delayed` says that they first wait as for a retry."""
@@ -88,7 +89,7 @@ class Dispatcher:
                 if task.stop.is_set():
                     self._give_up(units.queue)
                 self._ready.add(units.queue, self._priority)
-        while queue := self._ready.pop(math.inf if only_own_slots else 0):
+        while not self.is_paused and (queue := self._ready.pop(math.inf if only_own_slots else 0)):
             if (unit := queue.next) and self._reserved.get(unit.task) is queue:
                 queue.take()
             elif unit:

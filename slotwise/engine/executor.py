@@ -15,6 +15,7 @@ from slotwise.compat.signals import ignore_signals
 from slotwise.engine import actions as a
 from slotwise.engine.fan_out import FanOutRun
 from slotwise.engine.managed import ManagedRun
+from slotwise.engine.pausing import Pausing
 from slotwise.engine.results import Outcome, Run
 from slotwise.engine.retry import retry_line
 from slotwise.engine.scheduler import Scheduler
@@ -52,6 +53,8 @@ class Executor:
         self._replies: SimpleQueue[tuple[a.Action, Any]] = SimpleQueue()
         self._lock = threading.Lock()
         self._bug: BaseException | None = None
+        self._pausing = Pausing(run, views.root)
+        views.interruption = self._pausing.interruption
 
     def execute(self, call: Call, path: str, stop: Stop, *others: a.Observer) -> PipelineRun:
         """Run the plan to its end. On a signal or an error, it returns only once what was running is cancelled."""
@@ -77,6 +80,7 @@ class Executor:
                 raise
         if self._bug:
             raise self._bug
+        self._pausing.raise_if_stopped(scheduler.root)
         return scheduler.root
 
     def _wait(self, over: threading.Event) -> None:
@@ -96,10 +100,15 @@ class Executor:
         threads, ticked_at = ThreadPoolExecutor(MOST_THREADS, "slot"), 0.0
         try:
             while True:
+                if is_paused := self._pausing.is_asked_for():
+                    scheduler.pause()
                 for action in scheduler.actions(now := time.monotonic()):
+                    self._pausing.began(action)
                     threads.submit(copy_context().run, self._carry_out, action)
                 if scheduler.is_done:
                     break
+                if is_paused and self._pausing.is_idle and self._replies.empty():
+                    self._pausing.stop(scheduler.root.stop)
                 if now > ticked_at + TICK_SECONDS:
                     ticked_at = now
                     observer.tick()
@@ -126,6 +135,7 @@ class Executor:
         except BaseException as error:
             reply = error if isinstance(error, Exception) else RuntimeError(repr(error))
         self._replies.put((action, reply))
+        self._pausing.ended(action)
 
     def _reply_to(self, action: a.Action) -> Any:
         if isinstance(action, a.Follow):

@@ -18,7 +18,7 @@ from prefect.states import Cancelled
 
 from slotwise.common.errors import SlotwiseError, UsageError
 from slotwise.common.logs import logger
-from slotwise.common.stop import CANCELLED, Stop, stopping
+from slotwise.common.stop import CANCELLED, PAUSED, Stop, stopping
 from slotwise.compat.flow_runs import (
     CancelledByUser,
     enclosing_contexts,
@@ -27,6 +27,7 @@ from slotwise.compat.flow_runs import (
 )
 from slotwise.compat.log_messages import hide_tracebacks_of_user_errors
 from slotwise.compat.signals import ignore_signals
+from slotwise.compat.suspension import Paused, Suspension, deferring_a_pause
 from slotwise.engine.cancel import cancel_unfinished, log_failed_cancels
 from slotwise.engine.results import Refused
 from slotwise.server import recovery
@@ -47,6 +48,7 @@ class ManagedRun:
     # The current flow run, its parent and so on.
     lineage: Sequence[FlowRun]
     stop: Stop
+    suspension: Suspension
 
 
 _owners = Owners()
@@ -87,8 +89,13 @@ def managing() -> Iterator[ManagedRun]:
     hide_tracebacks_of_user_errors()
     runs, outer = current_lineage(), _current.get()
     is_outermost = not (outer and outer.owner.root.id == runs[-1].id)
-    with _owners.hold(runs[-1], _root_origin()) as owner, stopping() as stop, owner.stopping_with(stop):
-        token = _current.set(run := ManagedRun(owner, runs, stop))
+    with (
+        _owners.hold(runs[-1], _root_origin()) as owner,
+        stopping() as stop,
+        owner.stopping_with(stop),
+        deferring_a_pause() as suspension,
+    ):
+        token = _current.set(run := ManagedRun(owner, runs, stop, suspension))
         try:
             if is_outermost:
                 _become_owner(run)
@@ -161,6 +168,14 @@ def _end_early(run: ManagedRun, error: BaseException, is_outermost: bool) -> NoR
         raise Abort(
             f"This run was taken over by {describe_owner(successor)}. This process has stopped, and cancelled nothing."
         ) from None
+    if isinstance(error, Paused):
+        # Prefect would leave a subflow Running.
+        if len(run.lineage) > 1:
+            with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+                client.set_flow_run_state(
+                    run.lineage[0].id, Cancelled(name="Paused", message=PAUSED), force=True
+                )
+        raise error
     if owner.hands_over(error) and (owner.may_be_recovered or not is_outermost):
         if is_outermost:
             logger().info(

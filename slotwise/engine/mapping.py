@@ -15,10 +15,11 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
 from slotwise.common.errors import UsageError
-from slotwise.common.stop import Stopped, stopping
+from slotwise.common.stop import PAUSED, Stopped, stopping
 from slotwise.common.text import count
 from slotwise.compat.log_messages import cause_in, hide_tracebacks_of_user_errors
 from slotwise.compat.signals import ignore_signals
+from slotwise.compat.suspension import Paused, deferring_a_pause
 from slotwise.engine.order import Order
 from slotwise.engine.progress import Progress
 from slotwise.server.cancellation import stopping_on_cancel
@@ -66,12 +67,13 @@ def fan_out(
     # Leaving the runner waits for its tasks, which by then have been told of a stop.
     with ExitStack() as clean_up, runner, stopping(timeout) as stop, stopping_on_cancel(stop):
         background = clean_up.enter_context(Background().running(stop))
+        suspension = clean_up.enter_context(deferring_a_pause())
         # Items wait here and not in the runner, so that each has a known slot and start, and a stop leaves no queue.
         waiting, running = deque(order.order), 0
         progress = Progress(View.of(background, flow_run), order, list(waiting))
         try:
-            while running or (waiting and not stop.is_set()):
-                if waiting and running < concurrency and not stop.is_set():
+            while running or (waiting and not (stop.is_set() or suspension())):
+                if waiting and running < concurrency and not (stop.is_set() or suspension()):
                     progress.begin(position := waiting.popleft())
                     futures[position] = runner.submit(task, {first: quote(listed[position]), **(fixed or {})})
                     futures[position].wrapped_future.add_done_callback(partial(finish, position))
@@ -87,6 +89,8 @@ def fan_out(
             raise
         progress.close()
     remember(target, [(keys[span.item], span.seconds) for span in progress.spans if span.error is None])
+    if len(futures) < len(listed) and not stop.is_set():
+        raise Paused(f"{PAUSED}: {count(len(listed) - len(futures), 'item')} did not start.", suspension())
     if len(futures) < len(listed):
         raise Stopped(f"{stop.reason}: {count(len(listed) - len(futures), 'item')} did not start.")
     return PrefectFutureList([futures[index] for index in range(len(listed))])  # type: ignore[abstract]

@@ -82,6 +82,10 @@ class Scheduler:
         self._opening.discard(action)
         self._routines.reply(action, reply)
 
+    def pause(self) -> None:
+        """Give no unit a slot any more."""
+        self._dispatcher.is_paused = True
+
     @property
     def wake_at(self) -> float:
         return self._routines.next_timer

@@ -5,7 +5,7 @@ A task run costs a Prefect server more than a short item costs its service, so m
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -56,6 +56,8 @@ class Views(Observer):
         # The steps of each task, until one of them runs. A resume may find that none has to.
         self._steps_queued: dict[TaskRun, tuple[Order, dict[int, None]]] = {}
         self._live_subflows: dict[View, Stop] = {}
+        # Once the run is being left to another process, this names the state of what is unfinished.
+        self.interruption: Callable[[], str | None] = lambda: None
 
     @contextmanager
     def running(self, stop: Stop) -> Iterator[None]:
@@ -138,12 +140,14 @@ class Views(Observer):
         if not (unit.run and items):
             return
         error = None if unit.has_passed else unit.run.account
-        items.progress.end(position, error, is_retried)
+        state = self._state(unit.run.state, error, unit.task.stop)
+        is_stopped = state.is_cancelled() and unit.task.stop.is_set()
+        items.progress.end(position, None if is_stopped else error, is_retried, is_stopped)
         if view := items.running.pop(unit, None):
             items.failures += bool(error)
             if error and view.is_hidden and items.failures <= MOST_FAILURES_SHOWN:
                 view.show()
-            view.end(_state(unit.run.state, error))
+            view.end(state)
 
     def retrying(self, unit: Unit, line: str) -> None:
         self.of(unit.task, unit).warning("%s", line)
@@ -157,11 +161,15 @@ class Views(Observer):
         if items := self._items.pop(task, None):
             items.progress.close()
             if items.shared:
-                items.shared.end(_state(end.state, end.error and end.error.partition("\n")[0]))
+                items.shared.end(
+                    self._state(end.state, end.error and end.error.partition("\n")[0], task.stop)
+                )
         is_kept = end == task.before.end and not task.has_worked
         if self._is_one_task or (task not in self._tasks and is_kept and task.pipeline.caller):
             return
         if task not in self._tasks:
+            if self.interruption() and task.stop.is_set():
+                return
             self._tasks[task] = self._new_view(task, None)
         view = self._tasks[task]
         if end.state == SKIPPED and task.reason:
@@ -172,7 +180,7 @@ class Views(Observer):
         # A task whose own subflow someone has cancelled counts as failed, but that subflow stays Cancelled.
         is_cancelled = end.error and task.stop.reason == CANCELLED_IN_PREFECT
         state = CANCELLED if is_cancelled else end.state
-        view.end(Pending(name="NotReady") if end == End() else _state(state, end.error))
+        view.end(Pending(name="NotReady") if end == End() else self._state(state, end.error, task.stop))
 
     def _step_ended(self, item: Unit, step: TaskRun) -> None:
         self._tasks.pop(step, None)
@@ -200,10 +208,20 @@ class Views(Observer):
             None if pipeline.has_passed else pipeline_failure(pipeline.plan.name, ends, pipeline.stop.reason)
         )
         is_cancelled = unit.task.stop.is_set() or pipeline.stop.reason == CANCELLED_IN_PREFECT
-        view.end(_state(SUCCEEDED if not error else CANCELLED if is_cancelled else "Failed", error))
+        state = SUCCEEDED if not error else CANCELLED if is_cancelled else "Failed"
+        view.end(self._state(state, error, pipeline.stop))
         for task in pipeline.tasks.values():
             self._tasks.pop(task, None)
         del self._pipelines[pipeline]
+
+    def _state(self, name: str, error: str | None, stop: Stop) -> State[Any]:
+        if name in (SUCCEEDED, SKIPPED):
+            return Completed(name=SKIPPED) if name == SKIPPED else Completed()
+        if stop.is_set() and (interruption := self.interruption()):
+            return Cancelled(name=interruption, message="The run's next process continues it.")
+        if name == NOT_STARTED:
+            return Cancelled(name=NOT_STARTED, message="It did not run.")
+        return Cancelled(message=error) if name == CANCELLED else Failed(message=error)
 
     def _view_of(self, pipeline: PipelineRun) -> View:
         """A called pipeline is shown only once there is news of it."""
@@ -263,14 +281,6 @@ def continuation(task: TaskRun) -> str:
     if task.removed:
         parts.append(f"following {count(len(task.removed), 'removed item')} to the end")
     return ", ".join(parts)
-
-
-def _state(name: str, error: str | None) -> State[Any]:
-    if name in (SUCCEEDED, SKIPPED):
-        return Completed(name=SKIPPED) if name == SKIPPED else Completed()
-    if name == NOT_STARTED:
-        return Cancelled(name=NOT_STARTED, message="It did not run.")
-    return Cancelled(message=error) if name == CANCELLED else Failed(message=error)
 
 
 def _shown(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,13 @@ from xml.etree import ElementTree
 import pytest
 from prefect import flow, get_client, task
 from prefect.client.schemas.filters import ArtifactFilter
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
+from prefect.states import Suspended
+from prefect.utilities.annotations import quote
 
 from slotwise import SlotwiseError, fan_out
+from slotwise.compat.suspension import Paused
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -52,11 +56,31 @@ def test_a_failure_stops_no_other_item_and_shows_as_text_in_the_timeline():
         artifacts = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [run_id]}))
     page = next(artifact.data for artifact in artifacts if artifact.type == "markdown")
     assert "3 items on 2 slots" in page
-    assert "ValueError&#58; bad &#60;b&#62;&#124;" in page
+    assert "ValueError: bad &#60;b&#62;&#124;" in page
     assert hostile not in page
     picture = ElementTree.fromstring(base64.b64decode(re.search(r"base64,([^)]+)", page)[1]))
     assert sum(path.get("d", "").count("M") for path in picture) == 3
-    assert [artifact.data for artifact in artifacts if artifact.type == "progress"] == [100]
+    [bar] = [artifact for artifact in artifacts if artifact.type == "progress"]
+    assert (bar.data, bar.description.partition(": ")[2]) == (100, "1 failed, 2 of 3 succeeded")
+
+
+def test_a_pause_lets_the_running_task_end_and_starts_no_other():
+    ended = []
+
+    @task
+    def work(name, request):
+        request.mark_requested(Suspended())
+        ended.append(task(lambda: name)())
+
+    @flow
+    def paused():
+        request = quote(FlowRunContext.get().flow_run_suspension_request)
+        fan_out(work, ["a", "b"], concurrency=1, fixed={"request": request})
+
+    with pytest.raises(Paused, match="1 item did not start"):
+        paused()
+
+    assert ended == ["a"]
 
 
 def test_after_a_timeout_no_more_items_start():
