@@ -1,6 +1,7 @@
-"""The production shape: a Prefect server on PostgreSQL, `prefect deploy --all`, and real workers."""
+"""The production shape: a Prefect server on PostgreSQL, `prefect deploy`, real workers, and the UI in a browser."""
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -8,14 +9,19 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import duckdb
 import pytest
+import yaml
+from playwright.sync_api import expect
 from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import AwaitingRetry, Cancelling, Crashed, Pending
+from prefect.states import AwaitingRetry, Cancelling, Crashed, Pending, Suspended
 
 from slotwise.cli import main
+from slotwise.server.links import link_to
 from slotwise.server.recovery import recoveries
 from slotwise.testing import HELD, active, item, starts
 from tests.support.adf import Factory
+from tests.support.browser import browser_page
 from tests.support.databricks import Workspace
 from tests.support.environment import ROOT
 from tests.support.postgres import postgres
@@ -33,7 +39,11 @@ def deployed(tmp_path_factory):
         clone = folder / "clone"
         shutil.copytree(ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "tests", "*.duckdb"))
         site.prefect("work-pool", "create", "slotwise", "--type", "process")
-        site.prefect("deploy", "--all", cwd=clone)
+        listed = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
+        names = [
+            f"{each['entrypoint'].partition(':')[2].replace('_', '-')}/{each['name']}" for each in listed
+        ]
+        site.prefect("deploy", *(f"--name={name}" for name in names), cwd=clone)
         # A worker on another machine has no such folder.
         shutil.rmtree(clone)
         with site.stack:
@@ -100,6 +110,76 @@ def test_cancel_in_the_ui_reaches_the_remote_runs_also_with_recovery_on(site, re
     wait_until(lambda: not active(factory), seconds=60)
     assert [job.cancelled for job in factory.jobs] == [True] * 3
     assert len(site.claims(run_id)) == 1
+    wait_until(lambda: task_states(run_id) == ["Cancelled"] * 3)
+
+
+def task_states(run_id):
+    with get_client(sync_client=True) as client:
+        found = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run_id]}))
+    return [each.state_name for each in found]
+
+
+def test_pause_in_the_ui_lets_what_runs_end_and_starts_the_rest_only_on_resume(site, factory, unique):
+    items = [item("running", HELD), item("rest")]
+    run_id = site.start(
+        "adf-pipeline/on-demand", pipeline="marked", factory=unique, items=items, concurrency=1, poll=0.1
+    )
+    site.until(run_id, lambda: active(factory))
+    process = site.process_of(run_id)
+
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(run_id, Suspended(timeout_seconds=300), force=True)
+        wait_until(lambda: any("nothing more starts" in log.read_text() for log in site.folder.glob("*.log")))
+        factory.jobs[0].finish()
+        process.wait(60)
+        wait_until(lambda: task_states(run_id) == ["Completed"])
+        assert (site.state(run_id).name, starts(factory)) == ("Suspended", {"running": 1})
+        client.resume_flow_run(run_id)
+
+    assert site.end(run_id).is_completed()
+    assert starts(factory) == {"running": 1, "rest": 1}
+
+
+def test_a_browser_submits_a_form_and_reads_a_finished_and_a_failed_run(site, tmp_path):
+    """It leaves screenshots in its temporary folder."""
+    database, text = str(tmp_path / "ui.duckdb"), "stock_data <b>x</b> *y* _z_ [a](b)"
+    command = ["sql", "--query", "SELECT * FROM no_such_table", "--connection", database]
+    failed = run_forked(*command, env={"PREFECT_API_URL": site.url})
+
+    def fill(name, tab, value):
+        field = page.locator("div.group", has=page.locator("label", has_text=re.compile(rf"^{name} ")))
+        field.get_by_role("tab", name=tab).click()
+        field.get_by_role("textbox").fill(value)
+
+    with browser_page() as page, get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name("sql-script/on-demand")
+        page.goto(f"{site.url.removesuffix('/api')}/v2/deployments/deployment/{deployment.id}/run")
+        fill("query", "str", "SELECT :text AS shown")
+        fill("param", "JSON", json.dumps({"text": text}))
+        # A refusal's pop-up covers the button, and stays while the mouse is on it.
+        submit = partial(page.get_by_role("button", name="Submit").press, "Enter")
+        submit()
+        refusal = page.locator("form").get_by_text("'connection' is a required property")
+        expect(refusal).to_be_visible()
+        page.screenshot(path=tmp_path / "form.png")
+        page.get_by_label("connection").fill(database)
+        expect(refusal).to_be_hidden()
+        with page.expect_response(lambda reply: reply.url.endswith("/create_flow_run") and reply.ok) as made:
+            submit()
+        run_id = made.value.json()["id"]
+        page.goto("about:blank")
+        assert site.end(run_id).is_completed()
+
+        page.goto(f"{link_to(client.read_flow_run(run_id))}?tab=Artifacts")
+        page.get_by_text("sql ui.duckdb: The result, 1 row").click()
+        expect(page.get_by_role("cell")).to_have_text([text])
+        page.screenshot(path=tmp_path / "finished.png")
+
+        page.goto(re.search(r"View at (\S+)", failed.stderr)[1])
+        expect(page.get_by_text(re.compile(r"^\s*To continue this run")).last).to_be_visible()
+        expect(page.get_by_text("no_such_table does not exist").last).not_to_contain_text("\\n")
+        page.screenshot(path=tmp_path / "failed.png")
+        assert "/v2/" in page.url
 
 
 @pytest.fixture
