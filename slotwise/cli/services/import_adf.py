@@ -25,6 +25,7 @@ def import_adf(
     factory: str | None = None,
     publish: bool = False,
     force: bool = False,
+    watch_folders: bool = False,
     encoding: str = UTF_8,
     format: Format = "table",
 ) -> None:
@@ -44,6 +45,8 @@ def import_adf(
         Create the new pipelines in the live factory.
     force
         Overwrite files that have been edited since the last import.
+    watch_folders
+        Carry storage-event triggers over, though subfolders are not seen and an empty blob starts a run.
     encoding
         The encoding of the source's files that have no byte order mark.
     format
@@ -56,7 +59,7 @@ def import_adf(
         if publish:
             raise UsageError("--publish needs a live factory.", f"Give {LIVE}NAME as the source.")
         found = read(Path(source), output, encoding)
-        _import(found, output, factory or "prod", force, format)
+        _import(found, output, factory or "prod", force, watch_folders, format)
     else:
         from slotwise.blocks import DataFactory
         from slotwise.cli.server import prefect_server
@@ -67,7 +70,9 @@ def import_adf(
         with prefect_server():
             client = FactoryClient(load_block(DataFactory, source))
             found, block = live.read_factory(client, source), factory or source.removeprefix(LIVE)
-            names = _import(found, output, block, force, format, lambda *each: live.timings(client, *each))
+            names = _import(
+                found, output, block, force, watch_folders, format, lambda *each: live.timings(client, *each)
+            )
             for line in live.publish(client, _as_written(output, names)) if publish else ():
                 _say(line)
     if found.errors:
@@ -81,6 +86,7 @@ def _import(
     output: Path,
     block: str,
     force: bool,
+    watch_folders: bool,
     format: Format,
     timings: Callable[..., Mapping[str, Any]] | None = None,
 ) -> list[str]:
@@ -89,7 +95,7 @@ def _import(
     from slotwise.importers.adf.writing import earlier_names, write
 
     rows: list[list[object]] = []
-    imports = plan(found.with_triggers(), block, earlier_names(output))
+    imports = plan(found.with_triggers(), block, earlier_names(output), watch_folders)
     files = {name: text for each in imports for name, text in each.files.items()}
     for path in write(output, files, force):
         _say(f"{path} has been edited, so it was left as it is. --force overwrites it.")

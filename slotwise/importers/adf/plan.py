@@ -1,17 +1,20 @@
 """A whole import: each pipeline's files, and for each loop whether anything will really run it here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from slotwise.importers.adf import starts
 from slotwise.importers.adf.calls import Callee, link, with_callees
 from slotwise.importers.adf.definition import Definition, Json, Obstacle, Trigger, key, with_inner
+from slotwise.importers.adf.dependencies import awaited
 from slotwise.importers.adf.forms import check_yaml, factory_files, yaml_text
 from slotwise.importers.adf.identity import refuse_asking_azure
-from slotwise.importers.adf.names import description_of_file, slug
+from slotwise.importers.adf.names import description_of_file, slug, unused
 from slotwise.importers.adf.secrecy import refuse_masked
 from slotwise.importers.adf.sources import WRONG_SHAPE
 from slotwise.importers.adf.translate import Setting, Translation, pipeline_task, translate
+from slotwise.importers.adf.triggers import Windows
 
 
 @dataclass(eq=False)
@@ -28,6 +31,8 @@ class Import:
     called_files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_scheduled: bool = False
+    # By each tumbling-window trigger's name in lower case, the pipeline that has its schedule, and its windows.
+    windows: dict[str, tuple[str, Windows]] = field(default_factory=dict)
     # For each trigger that is in use and is not carried over, why.
     lost_triggers: list[str] = field(default_factory=list)
     # Why nothing would start it here, though its loops could move.
@@ -44,10 +49,12 @@ class Import:
         return {} if self.is_only_called or (self.idle and not self.translation.bodies) else self.own_files
 
 
-def plan(definitions: Sequence[Definition], block: str, earlier: Mapping[str, str]) -> list[Import]:
+def plan(
+    definitions: Sequence[Definition], block: str, earlier: Mapping[str, str], watch_folders: bool = False
+) -> list[Import]:
     """`earlier` has, for each name that an earlier import has used, the pipeline that it was used for."""
     link(definitions)
-    planner = _Planner(definitions, block, earlier)
+    planner = _Planner(definitions, block, earlier, watch_folders)
     order = with_callees(definitions)
     for definition in order:
         planner.add(definition)
@@ -57,8 +64,11 @@ def plan(definitions: Sequence[Definition], block: str, earlier: Mapping[str, st
 
 
 class _Planner:
-    def __init__(self, definitions: Sequence[Definition], block: str, earlier: Mapping[str, str]) -> None:
-        self._block, self._earlier = block, earlier
+    def __init__(
+        self, definitions: Sequence[Definition], block: str, earlier: Mapping[str, str], watch_folders: bool
+    ) -> None:
+        self._block, self._earlier, self._watch_folders = block, earlier, watch_folders
+        self._begun, self._added = set[Definition](), set[Definition]()
         self._files, self._pipelines = {"platform"}, {each.name for each in definitions}
         self._callees: dict[Definition, Callee] = {}
         self._called = {callee for each in definitions for callee in each.callees.values()}
@@ -68,7 +78,29 @@ class _Planner:
             self.imports[each] = Import(each, self._new_file(each, each.name))
 
     def add(self, definition: Definition) -> None:
-        """The pipelines that it calls have been added."""
+        """The pipelines that it calls have been added. Those whose windows it waits for are added first."""
+        if definition in self._begun:
+            return
+        self._begun.add(definition)
+        for other in self._awaited(definition):
+            needed = with_callees([other])
+            if (self._begun - self._added).isdisjoint(needed):
+                for each in needed:
+                    self.add(each)
+        self._add(definition)
+        self._added.add(definition)
+
+    def _awaited(self, definition: Definition) -> list[Definition]:
+        """A trigger's name that several factories of the source have stands for none of them."""
+        found = []
+        for trigger in definition.triggers:
+            with suppress(*WRONG_SHAPE):
+                for name in map(key, awaited(trigger)):
+                    owners = [each for each in self.imports if name in (key(t.name) for t in each.triggers)]
+                    found += owners if len(owners) == 1 else []
+        return found
+
+    def _add(self, definition: Definition) -> None:
         own = self.imports[definition]
         try:
             if _loops(definition) or any(each in self._callees for each in definition.callees.values()):
@@ -93,7 +125,7 @@ class _Planner:
             refuse_asking_azure(definition)
         triggers = list(self._carried(own))
         # A pipeline has one schedule, and cannot retry itself. Any other trigger gets a file that runs it.
-        first = next((each for each in triggers if not each.schedule.retry), None)
+        first = next((each for each in triggers if not each.schedule.needs_a_file), None)
         others = [each for each in triggers if each is not first]
         starts.retype_parameters(definition, next(iter(triggers), None))
         is_called = bool(others) or definition in self._called
@@ -115,6 +147,8 @@ class _Planner:
         self._files |= {each["name"] for each in found.inner_documents}
         self._pipelines |= found.pipelines.keys()
         own.is_scheduled = bool(triggers)
+        if first and first.schedule.windows:
+            own.windows[key(first.trigger.name)] = own.name, first.schedule.windows
         if is_called:
             called = translate(definition, starts.as_called(definition), called_name, setting)
             own.called_files, callee = self._files_of(own, called), called.as_callee()
@@ -127,11 +161,13 @@ class _Planner:
 
     def _carried(self, own: Import) -> Iterator[starts.Carried]:
         is_first = True
+        others = (self.imports[each] for each in self._awaited(own.definition))
+        scheduled = {name: found for other in others for name, found in other.windows.items()}
         for trigger in own.definition.triggers:
             try:
                 if not is_first and own.definition.properties.get("concurrency"):
                     raise Obstacle("two schedules cannot share the pipeline's concurrency")
-                found = starts.carried(own.definition, trigger)
+                found = starts.carried(own.definition, trigger, scheduled, self._watch_folders)
             except (Obstacle, *WRONG_SHAPE) as why:
                 own.notes.append(f"The trigger {trigger.name} is not carried over: {why}.")
                 if trigger.properties.get("runtimeState") != "Stopped":
@@ -143,14 +179,25 @@ class _Planner:
     def _file_of_trigger(self, own: Import, trigger: starts.Carried, callee: Callee) -> dict[str, str]:
         keys, values, origin = starts.from_a_file_of_its_own(own.definition, trigger)
         name = self._new_file(own.definition, f"{own.name}-{trigger.trigger.name}")
-        task = {"name": own.name, **trigger.schedule.retry, **pipeline_task(callee, values, origin)}
+        schedule = trigger.schedule
+        waits = {unused(f"wait-{n}", [own.name], "-"): each for n, each in enumerate(schedule.waits, 1)}
+        task = {
+            "name": own.name,
+            **({"depends_on": list(waits)} if waits else {}),
+            **schedule.task,
+            **pipeline_task(callee, values, origin),
+        }
         document = {
             "name": name,
             "description": description_of_file(own.definition.name),
             **keys,
-            "tasks": [task],
+            "tasks": [*({"name": each, "wait": wait} for each, wait in waits.items()), task],
         }
-        own.notes.append(f"The trigger {trigger.trigger.name} is the schedule of {name}.yaml.")
+        role = "schedule" if "schedule" in keys else "file trigger"
+        own.notes.append(f"The trigger {trigger.trigger.name} is the {role} of {name}.yaml.")
+        own.notes += (f"For {name}.yaml, {note}" for note in schedule.notes)
+        if schedule.windows:
+            own.windows[key(trigger.trigger.name)] = name, schedule.windows
         return _yaml_file(own, document, own.notes)
 
     def _files_of(self, own: Import, found: Translation) -> dict[str, str]:

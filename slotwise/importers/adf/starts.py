@@ -2,10 +2,12 @@
 
 import keyword
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from slotwise.importers.adf.definition import Definition, Json, Obstacle, Trigger, key
+from slotwise.importers.adf.blob_events import file_trigger
+from slotwise.importers.adf.definition import Definition, Json, Obstacle, Trigger, key, settings
+from slotwise.importers.adf.dependencies import Scheduled, with_dependencies
 from slotwise.importers.adf.literals import as_text, expression, fields, literal
 from slotwise.importers.adf.names import unused
 from slotwise.importers.adf.trigger_values import time_expression
@@ -38,7 +40,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Carried:
-    """A trigger that slotwise has a schedule for."""
+    """A trigger that slotwise has a schedule or a file trigger for."""
 
     trigger: Trigger
     schedule: Schedule
@@ -47,9 +49,20 @@ class Carried:
     times: dict[str, str] = field(default_factory=dict)
 
 
-def carried(definition: Definition, trigger: Trigger) -> Carried:
+def carried(definition: Definition, trigger: Trigger, scheduled: Scheduled, watch_folders: bool) -> Carried:
     """Raises Obstacle, with a clause that says why, where slotwise cannot start the same runs."""
-    found = Carried(trigger, schedule_of(trigger.properties))
+    own = settings(trigger.properties)
+    if trigger.properties.get("type") == "BlobEventsTrigger":
+        schedule = file_trigger(own, watch_folders)
+        if limit := definition.properties.get("concurrency"):
+            # One run has many blobs, so the limit is on those.
+            keys, task = {"max_active_runs": 1}, {"concurrency": int(limit)}
+            schedule = replace(schedule, keys=schedule.keys | keys, task=schedule.task | task)
+    else:
+        schedule = schedule_of(trigger.properties)
+        if own.get("dependsOn"):
+            schedule = with_dependencies(schedule, own["dependsOn"], scheduled)
+    found = Carried(trigger, schedule)
     for name, value in trigger.parameters.items():
         if time := time_expression(value, found.schedule.times):
             found.times[key(name)] = time
@@ -97,7 +110,9 @@ def from_a_file_of_its_own(definition: Definition, trigger: Carried) -> tuple[Js
     for name, spec in _declared(definition).items():
         default = _default(name, spec, trigger)
         values[name] = expression(trigger.times.get(key(name)) or literal("" if default is None else default))
-    return _schedule_keys(definition, trigger), values, _origin(trigger)
+    # A `pipeline` task must pass its item on, also where no parameter reads the blob's name.
+    blob = {"blob": expression("item")} if "for_each" in trigger.schedule.task else {}
+    return _schedule_keys(definition, trigger), values, _origin(trigger) | blob
 
 
 def origin_of_a_call(caller: Definition, start: Start) -> dict[str, str]:

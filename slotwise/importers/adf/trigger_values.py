@@ -1,4 +1,4 @@
-"""The expression that a trigger gives a parameter, as slotwise's. Such a one moves and formats the trigger's times."""
+"""The expression that a trigger gives a parameter, as slotwise's. It reads the trigger's times or its blob's path."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from slotwise.importers.adf.definition import Obstacle
 from slotwise.importers.adf.literals import literal
 from slotwise.importers.adf.references import TEXT, as_expression, unquoted
 
-_TOKEN = re.compile(rf"{TEXT}|-?\d+|trigger(?:Outputs)?\(\)[\w.?]+|\w+|\S", re.I)
+_TOKEN = re.compile(rf"{TEXT}|-?\d+|trigger(?:Outputs|Body)?\(\)[\w.?]+|\w+|\S", re.I)
 _PLAIN, _ROUND_TRIP = "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%dT%H:%M:%S.0000000Z"
 _STANDARD = {"o": _ROUND_TRIP, "O": _ROUND_TRIP, "s": "%Y-%m-%dT%H:%M:%S"}
 _CUSTOM = {"yyyy": "%Y", "yy": "%y", "MM": "%m", "dd": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S"}
@@ -31,7 +31,7 @@ _Value = _Time | _Text | str | int
 
 
 def time_expression(value: object, times: Mapping[str, str]) -> str | None:
-    """None for a constant. `times` has an expression for each time of the trigger."""
+    """None for a constant. `times` has an expression for each value of the trigger."""
     value = value.get("value") if isinstance(value, dict) and value.get("type") == "Expression" else value
     if not (isinstance(value, str) and re.search("^@[^@]|@\\{", value)):
         return None
@@ -53,7 +53,8 @@ def _read(tokens: list[str], times: Mapping[str, str]) -> _Value:
         return int(token)
     if "()" in token:
         path = token.lower().replace("?", "").replace("triggeroutputs()", "trigger().outputs")
-        return _Time(times[path.removeprefix("trigger().")], _PLAIN)
+        path = path.replace("triggerbody()", "trigger().outputs.body").removeprefix("trigger().")
+        return _Text(times[path]) if path.startswith("outputs.body.") else _Time(times[path], _PLAIN)
     arguments = []
     while tokens.pop(0) != ")":
         arguments.append(_read(tokens, times))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil.relativedelta import relativedelta
@@ -13,24 +13,41 @@ from slotwise.importers.adf.definition import Json, Obstacle, seconds_of
 
 _DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
 _NO_CRON = "no cron string has the same ticks"
-_TICK = "run.time | in_zone('UTC')"
+TICK = "run.time | in_zone('UTC')"
+
+
+class Windows(NamedTuple):
+    """Tumbling windows of one length. `late` is the time from a window's end to its tick."""
+
+    start: datetime
+    length: timedelta
+    late: timedelta
 
 
 @dataclass(frozen=True)
 class Schedule:
     # The keys that it adds to a pipeline.
     keys: Json
-    # An expression for each time that trigger() has, by its path in lower case.
+    # An expression for each value that trigger() has, by its path in lower case.
     times: dict[str, str]
-    # The keys of a task that runs the whole pipeline, where the trigger retries that.
-    retry: Json = field(default_factory=dict)
+    # The keys of a task that runs the whole pipeline, where the trigger retries, repeats or holds back that.
+    task: Json = field(default_factory=dict)
+    # What the user must know or do, as clauses.
+    notes: list[str] = field(default_factory=list)
+    # The options of each `wait` that comes before that task.
+    waits: list[Json] = field(default_factory=list)
+    windows: Windows | None = None
+
+    @property
+    def needs_a_file(self) -> bool:
+        return bool(self.task or self.waits)
 
 
 def schedule_of(trigger: Json) -> Schedule:
     own = trigger.get("typeProperties") or {}
     if trigger.get("type") == "ScheduleTrigger":
         return _recurring(own["recurrence"])
-    if trigger.get("type") == "TumblingWindowTrigger" and not own.get("dependsOn"):
+    if trigger.get("type") == "TumblingWindowTrigger":
         return _tumbling(own)
     raise Obstacle("slotwise has no counterpart for it")
 
@@ -46,7 +63,7 @@ def _recurring(recurrence: Json) -> Schedule:
             raise Obstacle(_NO_CRON)
         name, start, end = "UTC", start.astimezone(UTC), end and end.astimezone(UTC)
     keys = _keys(_cron(recurrence, start), name, start, end)
-    return Schedule(keys, {"scheduledtime": _TICK, "starttime": _TICK})
+    return Schedule(keys, {"scheduledtime": TICK, "starttime": TICK})
 
 
 def _tumbling(own: Json) -> Schedule:
@@ -71,8 +88,9 @@ def _tumbling(own: Json) -> Schedule:
     retry = {"retries": int(policy.get("count") or 0), "retry_delay": policy.get("intervalInSeconds") or 30}
     return Schedule(
         keys,
-        {**times, "scheduledtime": f"run.time{back}", "starttime": _TICK},
+        {**times, "scheduledtime": f"run.time{back}", "starttime": TICK},
         retry if retry["retries"] else {},
+        windows=None if unit == "months" else Windows(start, timedelta(**length), late),
     )
 
 
