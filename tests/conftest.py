@@ -40,7 +40,7 @@ THOROUGH = re.compile(
     r"|test_backfills_beside_a_catch_up"
     # The one scheduler keeps these promises for every kind, so three kinds stand for the rest.
     r"|::Test(?!Warehouse::|Pipeline::|Python::)\w+::test_(a_free_slot_takes|the_heaviest_item|retries_run_only"
-    r"|resume_runs_only|after_a_failure_an_edit|after_a_kill_the_same_command|a_signal_sent_twice.*SIGINT)"
+    r"|resume_runs_only|after_a_failure_an_edit|after_a_kill_the_same_command|a_signal_sent_twice.*ctrl-c)"
 )
 
 SERVER_FIXTURES = {"server", "deployed", "first_runs", "evaluate", "cluster", "postgres_url", "fakesnow"}

@@ -177,6 +177,12 @@ def work_on(
         texts = [program.command, program.args, program.env]
         return filling.fill(texts, replace(item, values={**shared, **item.values})), item.values
 
+    def request(position: int) -> dict[str, Any]:
+        item = filling.items[position]
+        texts = {"command": program.command, "args": program.args, "env": program.env}
+        given = {name: text for name, text in texts.items() if text}
+        return dict(filling.fill(given, replace(item, values={**shared, **item.values})))
+
     defaults = {"concurrency": 4, "poll": 0.25} if runner == "local" else {}
     return filling.work(
         shared,
@@ -186,6 +192,7 @@ def work_on(
         parameters=filling.items,
         flow=f"{runner}-job",
         shown=filling.shown(shown),
+        request=request,
         **defaults,
     )
 
