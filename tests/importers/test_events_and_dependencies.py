@@ -1,10 +1,12 @@
 """Storage events and the dependencies of windows are carried over where they mean the same."""
 
+import json
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
+from slotwise.importers.adf import sources
 from slotwise.importers.adf.plan import plan
 from slotwise.importers.adf.sources import read
 from slotwise.values.references import Scope, picks
@@ -122,3 +124,24 @@ def test_a_dependency_that_would_mean_something_else_stays(pipeline, theirs, dep
     save_window("when", "p", dependsOn=[dependency])
 
     assert said in planned().loops["Each"].message
+
+
+def test_a_templates_trigger_that_cannot_be_worked_out_is_named_beside_its_pipeline(tmp_path):
+    trigger = {
+        "pipelines": [{"pipelineReference": {"referenceName": "load"}}],
+        "typeProperties": {"scope": "[reference('storage').id]"},
+    }
+    resources = [
+        {"type": f"Microsoft.DataFactory/factories/{kind}", "name": f"factory/{name}", "properties": given}
+        for kind, name, given in [
+            ("triggers", "arrival", trigger),
+            ("pipelines", "load", {"activities": []}),
+            ("pipelines", "other", {"activities": []}),
+        ]
+    ]
+    file = tmp_path / "template.json"
+    file.write_text(json.dumps({"$schema": "deploymentTemplate.json", "resources": resources}))
+
+    load, other = sources.read(file, tmp_path / "out").pipelines
+
+    assert "The trigger arrival stays in the factory" in load.notes[0] and not other.notes

@@ -138,11 +138,15 @@ def _read_file(file: Path, shown: str, content: Any, found: Found, encoding: str
 
 
 def _read_template(outer: Template, shown: str, found: Found) -> None:
+    first, unread_triggers = len(found.pipelines), []
     for template, resource in outer.resources():
         kind, name = str(resource.get("type")).lower(), template.name_of(resource)
         if kind.endswith("triggers"):
-            with suppress(Obstacle):
+            try:
                 found.triggers.append((name, template.resolved(resource["properties"]), f"{shown}/"))
+            except Obstacle as obstacle:
+                note = f"The trigger {name} stays in the factory, because {obstacle.message}"
+                unread_triggers.append((note, str(resource["properties"])))
         elif kind.endswith("pipelines") and "activities" in resource.get("properties", {}):
             definition = Definition(
                 shown, name, "synapse" if "synapse" in kind else "adf", resource["properties"]
@@ -158,6 +162,8 @@ def _read_template(outer: Template, shown: str, found: Found) -> None:
                     f"Its template leaves these names open, so check them under factory/: {names}."
                 )
             found.pipelines.append(checked(definition))
+    for definition in found.pipelines[first:]:
+        definition.notes += [note for note, text in unread_triggers if repr(definition.name) in text]
 
 
 def _resolve(definition: Definition, template: Template) -> None:
