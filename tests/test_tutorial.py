@@ -12,7 +12,9 @@ PAGE = (ROOT / "docs/tutorial.md").read_text()
 def words(text):
     """Each line's words, without the ids, dates and durations that differ from run to run."""
     varying = re.compile(r"(sw-)?[0-9a-f-]{32,36}|[\d-]{10}|[\d:]{8}|\d+\.\d+|-+")
-    return [[word for word in line.split() if not varying.fullmatch(word)] for line in text.splitlines()]
+    # The server makes its scheduled runs once a minute, so they may or may not be listed yet.
+    lines = (line for line in text.splitlines() if " Scheduled " not in line)
+    return [[word for word in line.split() if not varying.fullmatch(word)] for line in lines]
 
 
 def test_the_tutorials_commands_print_what_it_shows(tmp_path):

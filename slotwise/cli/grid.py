@@ -207,7 +207,7 @@ def _draw(found: Grid) -> None:
     # A name that has no room keeps its end, which is what changes.
     heading = "".join(f"{name if len(name) < room else name[-2:]:<{room}}" for name, room in groups)
     console = Console(file=sys.stdout, soft_wrap=True, highlight=False, markup=False)
-    console.print(f"{'':<{width}}  {heading if heading[3:] else format(times[0], span)}".rstrip())
+    console.print(f"{'':<{width}}  {heading if heading[3:].strip() else format(times[0], span)}".rstrip())
     console.print(
         f"{'':<{width}}  {' '.join(f'{each:{unit}}' for each in times)}  {'newest':>8}  {'usual':>8}"
     )

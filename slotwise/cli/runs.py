@@ -1,6 +1,5 @@
 """`slotwise runs`."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -126,11 +125,11 @@ def _shown(time: datetime | None, format: Format) -> str:
 
 
 def _row(overview: "Overview", format: Format) -> Sequence[object]:
+    from slotwise.engine.overview import counted
     from slotwise.pipelines.schedule.environment import Environment
 
     run, rows = overview.flow_run, overview.rows(ask_services=overview.was_killed)
-    with_items = {row.task for row in rows if row.item is not None}
-    states = Counter(row.state for row in rows if row.item is not None or row.task not in with_items)
+    states = counted(rows)
     counts = (
         [states.total(), states["Succeeded"], states["Failed"], states["Running"]] if rows else [None] * 4
     )

@@ -18,7 +18,7 @@ from slotwise.cli.naming import Names
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import duration, printable
 from slotwise.compat.log_messages import cause_in
-from slotwise.engine.overview import COLUMNS, Overview, StatusRow
+from slotwise.engine.overview import COLUMNS, Overview, StatusRow, counted
 from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.server.run_tree import flow_runs_under, task_runs_of
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, SKIPPED, SUCCEEDED, WAITING
@@ -105,8 +105,8 @@ def _counts(overview: Overview, rows: Sequence[StatusRow]) -> Iterator[Sequence[
         ].append(row)
     for name, group in groups.items():
         own = [row for row in group if row.item is None]
-        counted = [row for row in group if row.item not in (None, "run")] or (own if own[1:] else [])
-        states = Counter(row.state if row.state in COUNTED else OTHER for row in counted)
+        items = [row for row in group if row.item not in (None, "run")] or (own if own[1:] else [])
+        states = Counter(row.state if row.state in COUNTED else OTHER for row in items)
         numbers = [states.total(), *(states[each] for each in COUNTED)]
         state = own[0].state if len(own) == 1 else state_of(row.state for row in own or group)
         seconds = own[0].duration if len(own) == 1 else None
@@ -153,12 +153,8 @@ def _slots(running: Sequence[StatusRow]) -> Table:
     return table
 
 
-def _summary(overview: Overview, rows: Sequence[StatusRow]) -> str:
-    with_items = {row.task for row in rows if row.item is not None}
-    # The items of a task with steps are counted by those steps.
-    with_steps = {task.rpartition("/")[0] for task in with_items}
-    counted = (row for row in rows if row.task not in (with_items if row.item is None else with_steps))
-    states = Counter(row.state for row in counted)
+def _summary(overview: Overview, rows: list[StatusRow]) -> str:
+    states = counted(rows)
     counts = ", ".join(f"{number:,} {state}" for state, number in states.items())
     run, killed = overview.flow_run, " (its process is gone)" if overview.was_killed else ""
     where = f" in {name}" if (name := Environment.of(run).name) not in ("", DEFAULT) else ""

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from slotwise.state.ledger.attempts import attempt_of
 from slotwise.state.ledger.log import Ledger, chain, merged
 from slotwise.state.ledger.records import AttemptRecord, FanOut, ItemRecords, ListedItem, Record, item_of
 from slotwise.state.ledger.task_records import (
+    FAILED,
     RUNNING,
     SKIPPED,
     SUCCEEDED,
@@ -54,6 +56,24 @@ class StatusRow:
 
 
 COLUMNS = ("task", "item", "state", "id", "duration", "url", "error", "mark")
+
+
+def counted(rows: list[StatusRow]) -> Counter[str]:
+    """The states of the innermost rows: a task counts by its items, and an item with steps by those."""
+    with_items = {row.task for row in rows if row.item is not None}
+    with_steps = {task.rpartition("/")[0] for task in with_items}
+    return Counter(
+        row.state for row in rows if row.task not in (with_items if row.item is None else with_steps)
+    )
+
+
+def _overruled(rows: list[StatusRow]) -> Iterator[StatusRow]:
+    """A failure no longer counts where it lies under a task or an item that has been marked as passed."""
+    marked = (row for row in rows if row.mark and row.state in (SUCCEEDED, SKIPPED))
+    passed = tuple(f"{row.path}/{row.key}/" if row.key else f"{row.path}/" for row in marked)
+    for row in rows:
+        is_overruled = row.state == FAILED and f"{row.path}/{row.key or ''}".startswith(passed)
+        yield replace(row, state=SKIPPED) if is_overruled else row
 
 
 class Overview:
@@ -169,7 +189,7 @@ class Overview:
         ]
         order = {name: place for place, name in enumerate(dict.fromkeys(row.task for row in [*tasks, *rows]))}
         return sorted(
-            map(self._with_its_mark, [*tasks, *rows]),
+            _overruled([*map(self._with_its_mark, [*tasks, *rows])]),
             key=lambda row: (order.get(row.task.partition("/")[0], len(order)), order[row.task]),
         )
 

@@ -12,6 +12,7 @@ import httpx
 from greenlet import getcurrent, greenlet
 from prefect.client.schemas import FlowRun
 from prefect.exceptions import ObjectNotFound
+from prefect.states import Scheduled
 
 from slotwise.common.stop import Stop, stop_with
 
@@ -205,6 +206,7 @@ class Server:
             if run.idempotency_key == fields["idempotency_key"]:
                 return run
         labels = {**self._deployment(deployment_id).labels, **labels}
+        fields.setdefault("state", Scheduled())
         return self.add_run(deployment_id=deployment_id, labels=labels, parameters=dict(parameters), **fields)
 
     @sent

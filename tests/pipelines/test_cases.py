@@ -135,3 +135,22 @@ def test_the_starter_and_every_example_have_tests_that_pass(offline):
         *(f"{file.stem}.test.yaml" for file in examples if "test" not in file.stem),
     }
     assert "cases" in json.loads(offline("schema", "--test").stdout)["properties"]
+
+
+def test_the_calls_of_a_script_are_its_variables(offline):
+    write(
+        "p.yaml",
+        """
+        name: p
+        tasks:
+          - name: export
+            for_each: [{table: a}, {table: b}]
+            shell: {script: 'echo "$table"', env: {DAY: "${{ run.date }}"}}
+        """,
+    )
+    calls = "[{env: {table: a, DAY: 2026-01-31}}, {env: {table: b, DAY: 2026-01-31}}]"
+    write("p.test.yaml", f"cases: [{{name: c, date: 2026-01-31, expect: {{calls: {{export: {calls}}}}}}}]")
+
+    result = offline("test")
+
+    assert result.returncode == 0, result.stdout + result.stderr

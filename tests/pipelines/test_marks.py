@@ -75,6 +75,7 @@ def test_a_hopeless_table_is_skipped_for_good_and_a_failed_mark_runs_one_again(r
     assert "Marked as skipped by" in (shown := of_the_run("status").stdout) and "It is gone." in shown
     assert "boom" not in shown
     assert of_the_run("resume").returncode == 0
+    assert "Failed" not in (shown := of_the_run("status")).stdout + shown.stderr
     assert (step.names[6:], step.notes[-1]["tables"]) == (["report"], "['a', 'c']")
 
     assert of_the_run("mark", "load.merge", "c", "--as", "failed").returncode == 0

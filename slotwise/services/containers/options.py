@@ -179,9 +179,12 @@ def work_on(
 
     def request(position: int) -> dict[str, Any]:
         item = filling.items[position]
-        texts = {"command": program.command, "args": program.args, "env": program.env}
-        given = {name: text for name, text in texts.items() if text}
-        return dict(filling.fill(given, replace(item, values={**shared, **item.values})))
+        written = filling.task.options
+        texts = {name: written[name] for name in ("command", "args", "env") if written.get(name)}
+        filled = dict(filling.fill(texts, replace(item, values={**shared, **item.values})))
+        if variables := {**item.values, **filled.get("env", {})}:
+            filled["env"] = variables
+        return filled
 
     defaults = {"concurrency": 4, "poll": 0.25} if runner == "local" else {}
     return filling.work(
