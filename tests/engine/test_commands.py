@@ -30,7 +30,7 @@ def test_a_failed_run_is_listed_explained_and_resumed_by_the_command_that_it_pri
     ]
 
     good, flaky = rows(slotwise("status", run_id[:8], "--format", "json"))
-    assert list(good) == ["task", "item", "state", "id", "duration", "url", "error"]
+    assert list(good) == ["task", "item", "state", "id", "duration", "url", "error", "mark"]
     assert (good["state"], good["id"], flaky["state"]) == ("Succeeded", remote.jobs[0].id, "Failed")
     assert "boom in flaky" in flaky["error"] and remote.jobs[1].id in flaky["url"]
 

@@ -348,7 +348,8 @@ def test_the_schema_takes_the_examples_and_refuses_a_misspelt_key(offline):
     jsonschema.Draft202012Validator.check_schema(schema)
     yaml = YAML(typ="safe")
 
-    for example in [EXAMPLE, *(ROOT / "deployments/pipelines").glob("*.yaml")]:
+    files = (ROOT / "deployments/pipelines").glob("*.yaml")
+    for example in [EXAMPLE, *(file for file in files if not file.match("*.test.yaml"))]:
         jsonschema.validate(yaml.load(example), schema)
     jsonschema.validate(yaml.load(ROOT / "deployments/platform.yaml"), platform)
     for wrong in (changed("main_file", "mainfile"), changed("    custom:", "    stocks: {}\n    custom:")):

@@ -276,5 +276,5 @@ def test_the_example_workflows_commands_deploy_the_examples(slotwise, deployed, 
     steps = YAML(typ="safe").load(ROOT / "deployments/ci/github-actions.yml")["jobs"]["pipelines"]["steps"]
     commands = [step["run"].split()[1:] for step in steps if step.get("run", "").startswith("slotwise ")]
 
-    assert [slotwise(*command).returncode for command in commands] == [0, 0, 0]
+    assert [slotwise(*command).returncode for command in commands] == [0, 0, 0, 0]
     assert set(deployed()) == {"containers", "ingest", "lakehouse", "monthly", "sample"}

@@ -10,7 +10,7 @@ from prefect.filesystems import LocalFileSystem
 
 from slotwise import SlotwiseError
 from slotwise.kinds.wait import conditions
-from slotwise.kinds.wait.conditions import Files, NotYet
+from slotwise.kinds.wait.conditions import FinishedFiles, NotYet
 from slotwise.testing import meanwhile
 from tests.stocks.helpers import Site
 from tests.support.azurite import azurite_server
@@ -85,13 +85,13 @@ def test_a_file_that_grows_is_not_there_yet(place):
             time.sleep(0.02)
 
     with meanwhile(upload):
-        look_until_it_holds(Files(place, None, 0.5))
+        look_until_it_holds(FinishedFiles(place, None, 0.5))
         assert path.read_text().count("\n") == 30
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="Only Linux tells.")
 def test_a_file_whose_writer_has_paused_is_not_there_yet():
-    condition = Files("a.csv", None, 0.01)
+    condition = FinishedFiles("a.csv", None, 0.01)
     with Path("a.csv").open("w"), pytest.raises(NotYet, match="open for writing"):
         condition()
     with Path("a.csv").open():
@@ -103,12 +103,12 @@ def test_a_copy_that_keeps_its_old_date_must_also_stay_unchanged(monkeypatch):
     os.utime(write("a.csv", ""), (0, 0))
 
     with pytest.raises(NotYet, match="unchanged for 10 s"):
-        Files("a.csv", None, None)()
+        FinishedFiles("a.csv", None, None)()
 
 
 def test_a_blocks_folder_that_is_not_there_yet_is_waited_for(server, unique):
     LocalFileSystem(basepath=str(Path.cwd())).save(unique)
-    condition = Files(f"local-file-system/{unique}/in/*.csv", None, 0.01)
+    condition = FinishedFiles(f"local-file-system/{unique}/in/*.csv", None, 0.01)
 
     with pytest.raises(NotYet):
         condition()
@@ -127,9 +127,9 @@ def test_files_in_a_bucket_go_by_their_time(cloud, unique):
     for name in ("a.csv", "a.txt", "deeper/b.csv"):
         cloud.put(unique, f"base/in/{name}", b"1")
 
-    assert look_until_it_holds(Files(f"{block}/in/*.csv", now - hour, 0.01)) == [f"{block}/in/a.csv"]
+    assert look_until_it_holds(FinishedFiles(f"{block}/in/*.csv", now - hour, 0.01)) == [f"{block}/in/a.csv"]
     with pytest.raises(NotYet, match=r"no file .* newer than"):
-        Files(f"{block}/in/*.csv", now + hour, 0.01)()
+        FinishedFiles(f"{block}/in/*.csv", now + hour, 0.01)()
 
 
 def test_newer_than_and_offset_count_from_the_runs_time(run, step):

@@ -1,6 +1,7 @@
 """Real Apache Spark, on loopback, started once for this process. The JVM ends when the process does."""
 
 import atexit
+import logging
 import os
 import shutil
 import sys
@@ -24,6 +25,8 @@ def spark():
     from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
+    # Spark's loggers would give their JSON format to pytest's handler, which all later tests read.
+    PySparkLogger.addHandler = logging.Logger.addHandler
     PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
     folder = tempfile.mkdtemp(prefix="slotwise-spark-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

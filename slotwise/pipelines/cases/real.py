@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterable
+from contextvars import copy_context
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -45,6 +46,11 @@ class _Memory:
 
 
 def run_really(unit: Unit) -> Run:
+    # The choice of a logger ends with the copied context.
+    return copy_context().run(_run, unit)
+
+
+def _run(unit: Unit) -> Run:
     task, at = unit.task, unit.position
     assert task.work.adapter
     log_to(_printing())
