@@ -13,7 +13,8 @@ MONTH = ("--from", "2026-01-01", "--to", "2026-01-31")
 
 
 def main() -> None:
-    tasks = [{"name": f"task-{number}"} for number in range(TASKS)]
+    first = {"name": "first", "sql": {"connection": "one.duckdb", "query": "SELECT 1"}}
+    tasks = [first, *({"name": f"task-{number}", "depends_on": ["first"]} for number in range(1, TASKS))]
     pipeline = {"name": "month", "schedule": {"cron": "0 2 * * *"}, "tasks": tasks}
     with tempfile.TemporaryDirectory() as home, prefect_server(home) as url:
         Path(home, "month.yaml").write_text(json.dumps(pipeline))
