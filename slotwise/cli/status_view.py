@@ -18,7 +18,7 @@ from slotwise.cli.naming import Names
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import duration, printable
 from slotwise.compat.log_messages import cause_in
-from slotwise.engine.overview import COLUMNS, Overview, StatusRow, counted
+from slotwise.engine.overview import COLUMNS, Overview, StatusRow, counted, places_marked_as_passed
 from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.server.run_tree import flow_runs_under, task_runs_of
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, SKIPPED, SUCCEEDED, WAITING
@@ -85,8 +85,7 @@ def _in_trouble(rows: Sequence[StatusRow]) -> list[StatusRow]:
     found = [row for row in rows if row.state not in (SUCCEEDED, SKIPPED, WAITING, NOT_STARTED, RUNNING)]
     places = [f"{row.path}/{row.key}" if row.key else row.path for row in found]
     around = {place.rsplit("/", up)[0] for place in places for up in range(1, place.count("/") + 1)}
-    # A task that has been marked as passed settles all that lies under it.
-    settled = tuple(f"{r.path}/{r.key or ''}" for r in rows if r.mark and r.state in (SUCCEEDED, SKIPPED))
+    settled = places_marked_as_passed(rows)
     return [
         row
         for row, place in zip(found, places, strict=True)

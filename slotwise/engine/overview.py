@@ -3,7 +3,7 @@
 import re
 import socket
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -67,10 +67,15 @@ def counted(rows: list[StatusRow]) -> Counter[str]:
     )
 
 
+def places_marked_as_passed(rows: Sequence[StatusRow]) -> tuple[str, ...]:
+    """How the paths begin that lie under a task or an item which has been marked as succeeded or skipped."""
+    marked = (row for row in rows if row.mark and row.state in (SUCCEEDED, SKIPPED))
+    return tuple(f"{row.path}/{row.key}/" if row.key else f"{row.path}/" for row in marked)
+
+
 def _overruled(rows: list[StatusRow]) -> Iterator[StatusRow]:
     """A failure no longer counts where it lies under a task or an item that has been marked as passed."""
-    marked = (row for row in rows if row.mark and row.state in (SUCCEEDED, SKIPPED))
-    passed = tuple(f"{row.path}/{row.key}/" if row.key else f"{row.path}/" for row in marked)
+    passed = places_marked_as_passed(rows)
     for row in rows:
         is_overruled = row.state == FAILED and f"{row.path}/{row.key or ''}".startswith(passed)
         yield replace(row, state=SKIPPED) if is_overruled else row

@@ -173,15 +173,17 @@ def work_on(
         build = resolve_name(f"slotwise.services.{runner}.adapter:adapter_for")
         return build(program, filling.scope, **settings)  # type: ignore[no-any-return]
 
+    def fill(texts: object, item: Item) -> Any:
+        return filling.fill(texts, replace(item, values={**shared, **item.values}))
+
     def inputs(item: Item) -> object:
-        texts = [program.command, program.args, program.env]
-        return filling.fill(texts, replace(item, values={**shared, **item.values})), item.values
+        return fill([program.command, program.args, program.env], item), item.values
 
     def request(position: int) -> dict[str, Any]:
         item = filling.items[position]
         written = filling.task.options
         texts = {name: written[name] for name in ("command", "args", "env") if written.get(name)}
-        filled = dict(filling.fill(texts, replace(item, values={**shared, **item.values})))
+        filled = dict(fill(texts, item))
         if variables := {**item.values, **filled.get("env", {})}:
             filled["env"] = variables
         return filled
