@@ -37,8 +37,8 @@ def enclosing_contexts() -> list[FlowRunContext]:
 
 
 def leave_runs() -> None:
-    """Forget the enclosing flow run and task run for the rest of the current context, but keep Prefect's settings."""
-    for context in (FlowRunContext, TaskRunContext, SyncClientContext, Transaction):
+    """Forget the enclosing flow run and task run for the rest of the current context, but keep the client and settings."""
+    for context in (FlowRunContext, TaskRunContext, Transaction):
         context.__var__.set(None)  # type: ignore[arg-type]
 
 

@@ -8,7 +8,7 @@ from contextvars import copy_context
 from typing import TypeVar
 
 import httpx
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+from prefect.context import get_settings_context
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_random_exponential
 
 from slotwise.common.stop import Stop
@@ -36,11 +36,11 @@ def patiently(request: Callable[[], T], give_up: Stop | None = None, seconds: fl
 
 @contextmanager
 def without_prefects_retries() -> Iterator[None]:
-    """Those sleep for up to a minute, and a cancel cannot interrupt them. Changing a setting is slow."""
-    if get_current_settings().client.max_retries:
-        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-            yield
-    else:
+    """Those sleep for up to a minute, and a cancel cannot interrupt them."""
+    # `temporary_settings` would validate all settings again, which takes ten times as long as a request.
+    current = get_settings_context()
+    client = current.settings.client.model_copy(update={"max_retries": 0})
+    with current.model_copy(update={"settings": current.settings.model_copy(update={"client": client})}):
         yield
 
 

@@ -14,6 +14,7 @@ import httpx
 from prefect import Flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun
+from prefect.context import SyncClientContext
 from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
@@ -167,7 +168,13 @@ class Asker:
         """Take the oldest tick whenever a slot is free. `show` is called after each end."""
         waiting = (row for row in rows if row.action != KEEP)
         running: set[Future[None]] = set()
-        with ExitStack() as clean_up, ThreadPoolExecutor(concurrency) as threads, stopping() as stop:
+        with (
+            # All runs share one client, because making one takes as long as several requests.
+            SyncClientContext.get_or_create(),
+            ExitStack() as clean_up,
+            ThreadPoolExecutor(concurrency) as threads,
+            stopping() as stop,
+        ):
             try:
                 while True:
                     for row in islice(waiting, concurrency - len(running)):

@@ -126,9 +126,10 @@ class Turn:
         asked = ticks.locks.read(own.name)
         # Whoever made this run has asked for the tick already, and has said what it is to continue.
         if asked and asked.run == own.run and CONTINUES in asked.note:
-            own = replace(own, note=asked.note)
+            is_this_process = own.pid and (asked.host, asked.pid) == (own.host, own.pid)
+            own = asked if is_this_process else replace(own, note=asked.note)
         is_anyway = ANYWAY in (run.labels or {})
-        if (lock := ticks.locks.take(own)).token != own.token:
+        if (lock := own if own is asked else ticks.locks.take(own)).token != own.token:
             if not is_anyway:
                 self._wait(f"The run {lock.run} is doing this tick.", or_refuse=True)
             self._is_beside_another = True
