@@ -8,7 +8,7 @@ from uuid import UUID
 
 from prefect import State
 from prefect.client.schemas import FlowRun
-from prefect.context import FlowRunContext, SyncClientContext, TaskRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import Abort
 from prefect.transactions import Transaction
 
@@ -37,7 +37,7 @@ def enclosing_contexts() -> list[FlowRunContext]:
 
 
 def leave_runs() -> None:
-    """Forget the enclosing flow run and task run for the rest of the current context, but keep the client and settings."""
+    """Forget the enclosing flow run and task run for the rest of the current context. The client and settings stay."""
     for context in (FlowRunContext, TaskRunContext, Transaction):
         context.__var__.set(None)  # type: ignore[arg-type]
 

@@ -58,11 +58,8 @@ class FanOutRun:
         self._owner, self._task, self._parameters, self._standing = owner, task, parameters, standing
         self.adapter, self._reads_all, policy = adapter, reads_all, task.spec.policy
         self.opened = Opened(order, standing.succeeded, standing.running, standing.removed_labels)
-        can_wait = ["run"] if adapter.finds_by_key or adapter.idempotent else []
-        can_wait += (
-            ["end"] if adapter.finds_by_key or (adapter.idempotent and adapter.outlives_process) else []
-        )
-        attempts = Attempts(owner.writer, standing.fan_out, task.stop, owner.hands_over, can_wait)
+        needs_only_intents = adapter.finds_by_key or adapter.idempotent
+        attempts = Attempts(owner.writer, standing.fan_out, task.stop, owner.hands_over, needs_only_intents)
         poll = policy.poll or task.work.poll
         self.loop = Loop(
             adapter,

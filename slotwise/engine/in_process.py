@@ -14,6 +14,9 @@ from slotwise.engine.retry import explained
 from slotwise.service import Adapter, Attempt, Parameters, Phase, Status
 from slotwise.state.ledger.outputs import encoded
 
+# A poll waits this long for the call's end, so that a short call frees its slot the moment it is over.
+SECONDS_PER_LOOK = 0.1
+
 
 @dataclass
 class _Call:
@@ -29,7 +32,7 @@ class InProcess(Adapter):
     kind = "in-process"
     idempotent = relays_output = True
     outlives_process = False
-    first_poll = 0.005
+    first_poll = 0.001
 
     def __init__(self, target: str = "") -> None:
         self.target = target
@@ -57,12 +60,10 @@ class InProcess(Adapter):
         return [run_id for run_id in [attempt.key[:11]] if run_id in self._calls]
 
     def status(self, run_id: str) -> Status:
-        call = self._calls.get(run_id)
-        return (
-            call.status
-            if call
-            else Status(Phase.NOT_STARTED, "Lost", "It ended with the process that ran it.")
-        )
+        if not (call := self._calls.get(run_id)):
+            return Status(Phase.NOT_STARTED, "Lost", "It ended with the process that ran it.")
+        call.ended.wait(SECONDS_PER_LOOK)
+        return call.status
 
     def cancel(self, run_id: str) -> None:
         if call := self._calls.get(run_id):

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -26,7 +26,7 @@ class Attempts:
     """An entry is one occurrence of one item, or one part of that.
 
     `hands_over` says, given the cause of `stop`, whether the remote runs are to be left for another process.
-    `can_wait` names the facts that a later process is certain to find again, so no slot waits while they are stored.
+    With `needs_only_intents`, a later process can go on from an intent alone, so no slot waits for a run's id or end.
     """
 
     def __init__(
@@ -35,9 +35,9 @@ class Attempts:
         fan_out: FanOut,
         stop: Stop,
         hands_over: Callable[[BaseException | None], bool] = lambda _: False,
-        can_wait: Collection[str] = (),
+        needs_only_intents: bool = False,
     ) -> None:
-        self._can_wait = can_wait
+        self._needs_only_intents = needs_only_intents
         self._writer, self._fan_out, self._stop, self._hands_over = writer, fan_out, stop, hands_over
         self._items = writer.ledger.contents.scopes[fan_out.namespace]
         self._lock = threading.Lock()
@@ -145,8 +145,9 @@ class Attempts:
         setattr(record, fact, value)
         records = [fact_record(self._fan_out.namespace, record.entry, record.number, fact, value)]
         # A start that was answered this soon after a confirmation is one that any new owner waits for and finds.
-        if fact in self._can_wait and (fact == "end" or self._writer.is_confirmed):
-            self._writer.submit(records, can_wait=True)
+        if self._needs_only_intents and (fact == "end" or (fact == "run" and self._writer.is_confirmed)):
+            # Work that ends with this process would be done again, so its end goes out at once.
+            self._writer.submit(records, can_wait=fact == "run" or self._fan_out.outlives_process)
             return
         # Only the intent is needed for safety, because a later process can ask the service for the rest.
         with suppress(LedgerUnavailable):

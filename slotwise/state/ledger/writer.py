@@ -21,6 +21,8 @@ CONFIRMED_SECONDS = 3.0
 REFRESH_SECONDS = 2.5
 SECONDS_TO_WAIT_WHEN_STOPPING = 5.0
 MOST_GROUP_BYTES = 200_000
+# Records that nobody waits for are held this long, because the next item's intent usually follows at once.
+GATHER_SECONDS = 0.01
 
 
 class NotOwner(OutcomeUnknown):
@@ -37,7 +39,7 @@ class Writer:
         # Called on the writer's thread after it has read or written, when another process may have had its say.
         self.on_change: Callable[[], None] = lambda: None
         self._queue: deque[tuple[str, Future[None] | None]] = deque()
-        self._wake = threading.Event()
+        self._wake, self._is_awaited = threading.Event(), threading.Event()
         self._confirmed_at = 0.0
 
     @property
@@ -66,6 +68,7 @@ class Writer:
         self.check()
         queued: list[tuple[str, Future[None]]] = [(text, Future()) for text in _joined(records)]
         self._queue.extend(queued)
+        self._is_awaited.set()
         self._wake.set()
         for _, future in queued:
             deadline = time.monotonic() + OUTAGE_SECONDS
@@ -109,6 +112,8 @@ class Writer:
     def _work(self, over: threading.Event) -> None:
         while self._queue or not over.is_set():
             was_woken = over.is_set() or self._wake.wait(REFRESH_SECONDS)
+            self._is_awaited.wait(GATHER_SECONDS)
+            self._is_awaited.clear()
             self._wake.clear()
             if self._queue:
                 self._write_group()
@@ -125,6 +130,7 @@ class Writer:
             group.append(self._queue.popleft())
             size += len(group[-1][0])
         if self._queue:
+            self._is_awaited.set()
             self._wake.set()
         futures = [future for _, future in group if future]
         try:
