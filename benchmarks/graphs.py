@@ -5,6 +5,7 @@ The tasks run on the stand-in for Data Factory. Times run from the first start t
 
 import json
 import random
+import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
@@ -131,13 +132,19 @@ def wide(bench: Bench, _: float) -> Iterator[Row]:
     yield row("100 tasks of 10 s, all ready at once", took, "One of them", 10)
 
 
-def graph(bench: Bench, mean: float, count: int = 200, slots: int = 16) -> Iterator[Row]:
-    draw, seconds = random.Random(5), log_normal([f"t{n}" for n in range(count)], mean, 5)
+def graphs(bench: Bench, mean: float) -> Iterator[Row]:
+    """On 16 slots the longest path sets the time, and on 6 the slots do."""
+    for seed, slots in [(5, 16), (6, 10), (7, 6)]:
+        yield from graph(bench, mean, seed, slots)
+
+
+def graph(bench: Bench, mean: float, seed: int, slots: int, count: int = 200) -> Iterator[Row]:
+    draw, seconds = random.Random(seed), log_normal([f"t{n}" for n in range(count)], mean, seed)
     names = list(seconds)
     needs = {name: draw.sample(names[:at], min(at, draw.randrange(3))) for at, name in enumerate(names)}
     tasks = [remote(name, depends_on=needs[name]) for name in names]
     took, predicted = with_history(
-        bench, {"name": "graph", "max_active_tasks": slots, "tasks": tasks}, seconds
+        bench, {"name": f"graph{seed}", "max_active_tasks": slots, "tasks": tasks}, seconds
     )
     plan = Plan(
         name="", tasks=[Task(name=n, kind="adf", depends_on=needs[n]) for n in names], max_active_tasks=slots
@@ -210,13 +217,16 @@ def backfill(bench: Bench, _: float, count: int = 100) -> Iterator[Row]:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (steps, wide, graph, gaps, called, functions, backfill)}
+    cases = {case.__name__: case for case in (steps, wide, graphs, gaps, called, functions, backfill)}
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--mean", type=float, default=8, help="mean seconds of a log-normal job")
     options = parser.parse_args()
     with bench("adf") as each:
-        rows = [found for name in options.cases for found in cases[name](each, options.mean)]
+        rows = []
+        for found in (found for name in options.cases for found in cases[name](each, options.mean)):
+            print(*found, sep=", ", file=sys.stderr)
+            rows.append(found)
     print_table(["Work", "slotwise", "Beside", "Its figure", "Ratio"], rows)
 
 

@@ -4,10 +4,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import httpx
-from prefect.client.orchestration import get_client
+from prefect.context import SyncClientContext
 from prefect.exceptions import Abort, TerminationSignal
 from prefect.settings import get_current_settings
 
@@ -21,7 +21,8 @@ from slotwise.server.links import in_the_default_ui
 def prefect_server() -> Iterator[None]:
     """Make sure that a server answers. Every command that runs a flow or reads a block does so in here.
 
-    With none configured, one runs on a thread for as long as the block does.
+    With none configured, one runs on a thread for as long as the block does. The whole block shares one client,
+    because making one takes as long as several requests.
     """
     url = get_current_settings().api.url
     try:
@@ -48,10 +49,12 @@ def _orderly_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _embedded_server() -> AbstractContextManager[None]:
+@contextmanager
+def _embedded_server() -> Iterator[None]:
     from slotwise.compat.embedded_server import embedded_server
 
-    return embedded_server()
+    with embedded_server(), SyncClientContext():
+        yield
 
 
 @contextmanager
@@ -61,12 +64,13 @@ def _configured_server(url: str) -> Iterator[None]:
         "Start it with `prefect server start`, or unset PREFECT_API_URL to run without one. "
         "Its runs cannot be resumed without it."
     )
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise SlotwiseError(f"{server} does not answer ({type(error).__name__}).", start)
+    shared = SyncClientContext()
     try:
-        with changing_links(in_the_default_ui):
-            yield
+        with shared.client:
+            if error := shared.client.api_healthcheck():
+                raise SlotwiseError(f"{server} does not answer ({type(error).__name__}).", start)
+            with shared, changing_links(in_the_default_ui):
+                yield
     except (httpx.TransportError, httpx.HTTPStatusError) as error:
         if not _without_login(error.request.url).startswith(_without_login(url)):
             raise

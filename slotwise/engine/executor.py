@@ -193,9 +193,7 @@ class Executor:
         fan_out = self._fan_outs.pop(task, None)
         self._targets.close(task)
         outcomes = fan_out.close(action.kept, self._history.request.keep_changed) if fan_out else {}
-        runs = {unit.position: unit.run for unit in task.units} | {
-            at: each.run for at, each in outcomes.items()
-        }
+        runs = [outcomes.get(unit.position, unit).run for unit in task.units]
         for target, durations in taken(task, fan_out.adapter.target if fan_out else None, runs):
             self._remember(target, durations)
         return outcomes

@@ -281,7 +281,9 @@ class Loop:
         run = Run(str(end["phase"]), duration=end["seconds"], error=end["error"] or None)
         if not (run_id := record.run_id):
             return run
-        run = replace(run, id=display_id(run_id), url=self.adapter.link(run_id))
+        # Where the link is still the recorded one, a large fan-out holds it only once.
+        url = self.adapter.link(run_id)
+        run = replace(run, id=display_id(run_id), url=record.url if url == record.url else url)
         is_read = run.state == Phase.FAILED and self.adapter.has_activities and self.adapter.output_is_needed
         if not ((run.succeeded or is_read) and self._reads_outputs):
             return run
@@ -304,8 +306,9 @@ class Loop:
     @staticmethod
     def _unfinished(record: AttemptRecord | None, state: str, error: str) -> Run:
         run_id = record and record.run_id
-        url = (record.run or {}).get("url") if record else None
-        return Run(state, display_id(run_id) if run_id else None, url=url, error=error)
+        return Run(
+            state, display_id(run_id) if run_id else None, url=record.url if record else None, error=error
+        )
 
 
 def _bug() -> str:

@@ -334,7 +334,7 @@ def _label(records: ItemRecords) -> str:
 
 
 def _with_run(row: StatusRow, record: AttemptRecord) -> StatusRow:
-    return replace(row, id=record.run_id and display_id(record.run_id), url=(record.run or {}).get("url"))
+    return replace(row, id=record.run_id and display_id(record.run_id), url=record.url)
 
 
 def _seconds_since(record: AttemptRecord) -> float | None:

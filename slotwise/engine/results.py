@@ -1,9 +1,12 @@
 """What a flow returns or raises, and the words for what went wrong."""
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import cloudpickle
 
 from slotwise.common.errors import SlotwiseError
 from slotwise.common.text import count
@@ -11,6 +14,9 @@ from slotwise.compat.worker_folder import without_workers_folder
 from slotwise.state.ledger.task_records import CANCELLED, NOT_STARTED, SUCCEEDED, End
 
 MOST_ERRORS_SHOWN = 20
+RUNS_PER_PIECE = 1000
+# All runs share this one, which saves a large fan-out three dictionaries for each item.
+_EMPTY: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,9 @@ class Run:
     url: str | None = None
     error: str | None = None
     output: Any = None
-    item: Mapping[str, Any] = field(default_factory=dict)
-    activities: Mapping[str, Any] = field(default_factory=dict)
-    activity_runs: Mapping[str, Any] = field(default_factory=dict)
+    item: Mapping[str, Any] = field(default_factory=lambda: _EMPTY)
+    activities: Mapping[str, Any] = field(default_factory=lambda: _EMPTY)
+    activity_runs: Mapping[str, Any] = field(default_factory=lambda: _EMPTY)
 
     @property
     def succeeded(self) -> bool:
@@ -60,6 +66,18 @@ class RunsFailed(SlotwiseError):
     """Not every item succeeded. `runs` holds them all, in the items' order."""
 
     runs: Sequence[Run] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Prefect pickles a failed flow's error and copies that several times, so the runs are compressed."""
+        starts = range(0, len(self.runs), RUNS_PER_PIECE)
+        pieces = [zlib.compress(cloudpickle.dumps(self.runs[at : at + RUNS_PER_PIECE]), 1) for at in starts]
+        return _unpickled, (self.args, pieces)
+
+
+def _unpickled(arguments: tuple[str, str], pieces: Sequence[bytes]) -> RunsFailed:
+    failure = RunsFailed(*arguments)
+    failure.runs = [run for piece in pieces for run in cloudpickle.loads(zlib.decompress(piece))]
+    return failure
 
 
 class Refused(SlotwiseError):

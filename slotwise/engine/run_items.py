@@ -110,17 +110,16 @@ def run_items(adapter: Adapter, options: RunOptions) -> list[Run] | Order:
             _OneTask(plan=Plan(name="", tasks=[spec]), listed=work), standing.fan_out.namespace, stop
         )
         [task] = ended.tasks.values()
-        found = [unit.run for unit in task.units] or [None] * len(items)
-        runs = [
-            replace(each or Run(NOT_STARTED), item=item.values)
-            for each, item in zip(found, items, strict=True)
-        ]
+        has_faults = any(unit.run and not unit.succeeded for unit in task.units)
+        for unit in task.units:
+            unit.run = replace(unit.run or Run(NOT_STARTED), item=unit.item.values)
+        runs = [u.run for u in task.units if u.run] or [Run(NOT_STARTED, item=item.values) for item in items]
         if task.end.passed:
             return runs
         failure = units_failure(
             list(zip(order.labels, runs, strict=True)), has_items, stop.reason, adapter.target
         )
-        if task.end.error and not (stop.reason or any(each and not each.succeeded for each in found)):
+        if task.end.error and not (stop.reason or has_faults):
             failure = RunsFailed(task.end.error)
         failure.runs = runs
         raise failure

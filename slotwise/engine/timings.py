@@ -1,6 +1,6 @@
 """How long a task's units and their parts took last time, and remembering how long they took now."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -60,9 +60,7 @@ def order_of_calls(task: TaskRun) -> Order:
     return replace(order, sizes=sizes)
 
 
-def taken(
-    task: TaskRun, target: str | None, runs: Mapping[int, Run | None]
-) -> Iterator[tuple[str, Durations]]:
+def taken(task: TaskRun, target: str | None, runs: Sequence[Run | None]) -> Iterator[tuple[str, Durations]]:
     """The durations to remember, by the name of their history. `target` is that of the task's adapter, if any."""
     # A pipeline that was continued has taken only a part of its time in this process.
     timed = (unit.position for unit in task.units if target or unit.past == Past.NEW)

@@ -14,7 +14,6 @@ import httpx
 from prefect import Flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import FlowRun
-from prefect.context import SyncClientContext
 from prefect.exceptions import Abort
 from prefect.states import Cancelled
 
@@ -168,13 +167,7 @@ class Asker:
         """Take the oldest tick whenever a slot is free. `show` is called after each end."""
         waiting = (row for row in rows if row.action != KEEP)
         running: set[Future[None]] = set()
-        with (
-            # All runs share one client, because making one takes as long as several requests.
-            SyncClientContext.get_or_create(),
-            ExitStack() as clean_up,
-            ThreadPoolExecutor(concurrency) as threads,
-            stopping() as stop,
-        ):
+        with ExitStack() as clean_up, ThreadPoolExecutor(concurrency) as threads, stopping() as stop:
             try:
                 while True:
                     for row in islice(waiting, concurrency - len(running)):

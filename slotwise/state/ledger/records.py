@@ -34,22 +34,31 @@ class _Fact:
 class AttemptRecord:
     """What the ledger holds of one attempt. Each of its four facts is written once."""
 
-    __slots__ = ("_cancel", "_end", "_intent", "_run", "entry", "number")
+    __slots__ = ("_cancel", "_end", "_intent", "_run_id", "entry", "number", "url")
 
     # Stored before anything is sent.
     intent = _Fact()
-    # Stored once the run's id is known.
-    run = _Fact()
     # Stored before a cancel is sent.
     cancel = _Fact()
     end = _Fact()
 
     def __init__(self, entry: str, number: int) -> None:
         self.entry, self.number = entry, number
+        self._run_id: str | None = None
+        self.url: str | None = None
+
+    @property
+    def run(self) -> Record | None:
+        """Stored once the run's id is known. Its two texts are shared with the item's outcome."""
+        return {"id": self._run_id, "url": self.url} if self._run_id else None
+
+    @run.setter
+    def run(self, value: Record) -> None:
+        self._run_id, self.url = value["id"], value.get("url")
 
     @property
     def run_id(self) -> str | None:
-        return (self.run or self.end or {}).get("id")
+        return self._run_id or (self.end or {}).get("id")
 
     @property
     def is_marked(self) -> bool:
