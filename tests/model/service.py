@@ -92,7 +92,7 @@ class Remote(Adapter):
 
 
 class Local(InProcess):
-    """Its jobs die with the process, and so does one that has ended unless the loop has read that."""
+    """Its jobs die with the process, and so does one that has ended unless that end is stored."""
 
     first_poll = None
 
@@ -114,7 +114,8 @@ class Local(InProcess):
     def status(self, run_id):
         if not (job := self._jobs.get(run_id)):
             return super().status(run_id)
-        job.dies_with_its_process = job.state == RUNNING
+        if job.state != RUNNING:
+            self._service.process.when_stored(lambda: setattr(job, "dies_with_its_process", False))
         return status_of(job)
 
     def cancel(self, run_id):

@@ -247,7 +247,8 @@ class Process:
         self._draw, self._tries, self._writer = random.Random(f"{seed} {number}"), Counter(), Writer(ledger)
         self._contents, self._say = self._writer.ledger.contents, say
         self._load = partial(outputs.load, RUN_ID, stop=Stop())
-        self.watcher = Watcher(command.pipeline, service, self._writer.when_stored)
+        self.when_stored = self._writer.when_stored
+        self.watcher = Watcher(command.pipeline, service, self.when_stored)
         # The action that each thread carries out.
         self._actions = {}
         graph, called = _graph(command.pipeline), (task.calls for _, task in command.pipeline.walk())
