@@ -197,7 +197,10 @@ def functions(bench: Bench, _: float, count: int = 1000) -> Iterator[Row]:
 
 
 def backfill(bench: Bench, _: float, count: int = 100) -> Iterator[Row]:
-    """Each tick has one task, which only joins another that is skipped. Start-up is the time of one tick."""
+    """Each tick has one task, which only joins another that is skipped. Start-up is the time of one tick.
+
+    The times are medians of three, because both sides wait at random after SQLite has refused a write.
+    """
     tasks = [{**remote("never"), "when": "${{ false }}"}, {"name": "join", "depends_on": ["never"]}]
     (bench.folder / "ticks.yaml").write_text(json.dumps({"name": "ticks", "tasks": tasks}))
     (bench.folder / "flows.py").write_text(EMPTY_FLOWS)
@@ -211,8 +214,13 @@ def backfill(bench: Bench, _: float, count: int = 100) -> Iterator[Row]:
         dates = ["--from", first, "--to", first + timedelta(more)]
         return seconds("slotwise", "pipeline", "backfill", "ticks.yaml", *dates, "--concurrency", 10)
 
-    ours = ticks(date(2025, 1, 1), count) - ticks(date(2026, 1, 1), 0)
-    theirs = seconds("python", "flows.py", count + 1) - seconds("python", "flows.py", 1)
+    def both(year: int) -> tuple[float, float]:
+        return (
+            ticks(date(year, 1, 1), count) - ticks(date(year, 12, 1), 0),
+            seconds("python", "flows.py", count + 1) - seconds("python", "flows.py", 1),
+        )
+
+    ours, theirs = map(median, zip(*map(both, [2023, 2024, 2025]), strict=True))
     yield row(f"A backfill of {count} instant ticks on 10 slots", ours, "Empty flows on 10 threads", theirs)
 
 

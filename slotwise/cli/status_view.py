@@ -65,7 +65,7 @@ def print_status(
 
 
 def _print_rows(rows: Sequence[StatusRow], format: Format) -> None:
-    """A table leaves out the last columns where they are empty, and cuts errors short unless it has only a few."""
+    """A table leaves out the columns after `state` that are empty, and cuts errors short unless it has one row."""
     columns = list(COLUMNS)
     if format == "table":
         columns = [name for at, name in enumerate(columns) if at < 3 or any(getattr(r, name) for r in rows)]

@@ -21,8 +21,12 @@ def run_again(flow: Flow[..., Any], earlier: FlowRun, parameters: dict[str, Any]
             earlier.id, Pending(name="Resuming" if earlier.run_count else "Pending"), force=True
         )
         reopened = client.read_flow_run(earlier.id)
-    logger().info("View at %s", link_to(reopened))
-    return run_flow(flow, flow_run=reopened, parameters=get_call_parameters(flow.fn, (), parameters))
+    return run_pending(flow, reopened, parameters)
+
+
+def run_pending(flow: Flow[..., Any], pending: FlowRun, parameters: dict[str, Any]) -> Any:
+    logger().info("View at %s", link_to(pending))
+    return run_flow(flow, flow_run=pending, parameters=get_call_parameters(flow.fn, (), parameters))
 
 
 def reschedule(deployed: FlowRun) -> None:

@@ -56,7 +56,7 @@ class ModelAsker(Asker):
             run = earlier
         else:
             run = scenario.server.add_run(
-                Scheduled(scheduled_time=moment), labels=labels, parameters=self.given
+                Pending(), expected_start_time=datetime.now(UTC), labels=labels, parameters=self.given
             )
         scenario.opened(run, self.command)
         return run

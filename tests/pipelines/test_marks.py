@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from slotwise.engine.overview import StatusRow, places_marked_as_passed
 from slotwise.testing import HELD, active, item, meanwhile, starts
 from tests.support.pipelines import write
 from tests.support.processes import forked, wait_until
@@ -156,3 +157,11 @@ def test_a_mark_after_a_kill_cancels_the_job_of_a_command(factory, slotwise, uni
 
     assert [row["state"] for row in json.loads(resumed.stdout)] == ["Skipped", "Succeeded"]
     assert starts(factory) == {"a": 1, "b": 2}
+
+
+def test_a_mark_on_one_of_many_equal_items_does_not_cover_those_whose_keys_begin_the_same():
+    marked = StatusRow("load", "a", "Skipped", mark="Marked as skipped", path="p/load", key="abcx1")
+
+    places = places_marked_as_passed([marked])
+
+    assert [f"p/load/{key}/copy".startswith(places) for key in ("abcx1", "abcx10")] == [True, False]

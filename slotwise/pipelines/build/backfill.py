@@ -7,8 +7,10 @@ from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import Flow
@@ -19,7 +21,7 @@ from prefect.states import Cancelled
 
 from slotwise.common.errors import UsageError
 from slotwise.common.logs import logger
-from slotwise.common.stop import Stop, Stopped, sleep_unless_stopped, stopping
+from slotwise.common.stop import Stop, Stopped, current_stop, sleep_unless_stopped, stopping
 from slotwise.compat.signals import ignore_signals
 from slotwise.engine.overview import Overview
 from slotwise.engine.results import Refused, Run
@@ -28,7 +30,8 @@ from slotwise.pipelines.runtime.resume import ask_to_resume, review
 from slotwise.pipelines.schedule.dated_runs import create_run
 from slotwise.pipelines.schedule.ticks import CONTINUE, CRASHED, FOLLOW, KEEP, Answer, Ticks, action_for
 from slotwise.pipelines.schedule.timetable import Timetable
-from slotwise.server.restart import run_again
+from slotwise.server.requests import patiently
+from slotwise.server.restart import run_again, run_pending
 from slotwise.state.ledger.task_records import CANCELLED, FAILED, NOT_STARTED, RUNNING, SUCCEEDED, Resume
 from slotwise.state.outcomes import FORGOTTEN
 from slotwise.state.tick import Tick
@@ -84,6 +87,10 @@ class Asker:
     given: Mapping[str, Any]
     rerun: bool
     since: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @cached_property
+    def flow_id(self) -> UUID:
+        return patiently(lambda: self.ticks.client.create_flow_from_name(self.flow.name), current_stop())
 
     def plan(self, times: Sequence[datetime]) -> list[Row]:
         known = self.ticks.between(times[0], times[-1])
@@ -154,14 +161,15 @@ class Asker:
         """A new run for the tick, or the earlier one with a request to resume it."""
         client, labels = self.ticks.client, self.ticks.environment.labels
         if not earlier:
-            return create_run(client, self.flow, self.given, self.schedule, labels, moment)
+            return create_run(client, self.flow, self.flow_id, self.given, self.schedule, labels, moment)
         overview = Overview(earlier)
         ask_to_resume(overview, Resume(), review(self.flow, overview, self.given, Resume()))
         client.update_flow_run_labels(overview.flow_run.id, dict(labels))
         return overview.flow_run
 
     def _execute(self, flow_run: FlowRun) -> list[Run]:
-        return run_again(self.flow, flow_run, dict(self.given))  # type: ignore[no-any-return]
+        run = run_again if flow_run.start_time else run_pending
+        return run(self.flow, flow_run, dict(self.given))  # type: ignore[no-any-return]
 
     def backfill(self, rows: Sequence[Row], concurrency: int, show: Callable[[], None]) -> None:
         """Take the oldest tick whenever a slot is free. `show` is called after each end."""

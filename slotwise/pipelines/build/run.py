@@ -30,7 +30,7 @@ from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.run_names import overrides_of
 from slotwise.pipelines.schedule.ticks import KEEP, Ticks
 from slotwise.pipelines.schedule.timetable import Timetable
-from slotwise.server.restart import run_again
+from slotwise.server.restart import run_again, run_pending
 from slotwise.server.run_times import is_dated
 from slotwise.state.ledger.task_records import SUCCEEDED, Resume
 
@@ -56,18 +56,18 @@ def run(
             ask_to_resume(overview, request, review(flow, overview, given, request))
             logger().info("Continuing the run %r (%s).", flow_run.name, flow_run.id)
             client.update_flow_run_labels(flow_run.id, dict(labels))
-        elif time and not run_anyway:
+            return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
+        if time and not run_anyway:
             return _run_tick(asker, time)
-        else:
-            if not run_anyway:
-                undated = [run for run in islice(earlier, MOST_RUNS_COMPARED) if not is_dated(run)]
-                _refuse_if_running(undated)
-                if undated:
-                    _say_if_unfinished(undated[0])
-            labels |= {ANYWAY: "true"} if run_anyway else {}
-            labels |= {FILES: json.dumps(dict.fromkeys(files, ""))} if files else {}
-            flow_run = create_run(client, flow, given, asker.schedule, labels, time)
-        return run_again(flow, flow_run, dict(given))  # type: ignore[no-any-return]
+        if not run_anyway:
+            undated = [run for run in islice(earlier, MOST_RUNS_COMPARED) if not is_dated(run)]
+            _refuse_if_running(undated)
+            if undated:
+                _say_if_unfinished(undated[0])
+        labels |= {ANYWAY: "true"} if run_anyway else {}
+        labels |= {FILES: json.dumps(dict.fromkeys(files, ""))} if files else {}
+        flow_run = create_run(client, flow, asker.flow_id, given, asker.schedule, labels, time)
+        return run_pending(flow, flow_run, dict(given))  # type: ignore[no-any-return]
 
 
 def asker_for(

@@ -6,11 +6,11 @@ it among today's runs. Such a run is never looked for, because its tick's lock a
 
 import inspect
 import json
-import uuid
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
+from uuid import UUID, uuid4
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
@@ -19,7 +19,7 @@ from prefect.client.schemas.actions import FlowRunCreate
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRunPolicy
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.states import Scheduled, to_state_create
+from prefect.states import Pending, to_state_create
 from pydantic import Field
 
 from slotwise.common.stop import current_stop
@@ -79,22 +79,23 @@ def runs_between(
 def create_run(
     client: SyncPrefectClient,
     flow: Flow[..., Any],
+    flow_id: UUID,
     parameters: Mapping[str, Any],
     timetable: Timetable,
     labels: Mapping[str, str],
     time: datetime | None,
 ) -> FlowRun:
-    """A run that no worker takes. Without a time it is for now."""
+    """A pending run, which no worker takes. Without a time it is for now."""
     moment = time or datetime.now(UTC)
     notify = flow.parameters.properties.get("notify", {}).get("default")
     body = FlowRunCreate(
-        flow_id=patiently(lambda: client.create_flow_from_name(flow.name), current_stop()),
+        flow_id=flow_id,
         name=run_name(flow.name, parameters, defaults_of(flow), timetable, moment, bool(time)),
         # A hook reads `notify` from the run's parameters, which a signature's defaults do not reach.
         parameters=plain({**defaults_of(flow), **parameters, **({"notify": notify} if notify else {})}),
-        state=to_state_create(Scheduled()),
+        state=to_state_create(Pending()),
         labels={**labels, **({TICK: time.isoformat()} if time else {})},
-        idempotency_key=uuid.uuid4().hex,
+        idempotency_key=uuid4().hex,
         empirical_policy=FlowRunPolicy(retries=flow.retries, retry_delay=int(flow.retry_delay_seconds or 0)),
     )
     fields = body.model_dump(mode="json", exclude_unset=True)
