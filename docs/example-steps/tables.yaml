@@ -1,5 +1,6 @@
 name: tables
 schedule: {cron: "0 2 * * *", timezone: Europe/Paris}
+max_active_runs: 1
 tasks:
   - name: tables
     sql: {connection: control.duckdb, query: "select name, watermark from tables where enabled"}

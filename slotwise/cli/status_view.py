@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from prefect.client.orchestration import get_client
@@ -18,7 +18,7 @@ from slotwise.cli.naming import Names
 from slotwise.common.output import Format, write_rows
 from slotwise.common.text import duration, printable
 from slotwise.compat.log_messages import cause_in
-from slotwise.engine.overview import COLUMNS, Overview, StatusRow, counted, places_marked_as_passed
+from slotwise.engine.overview import COLUMNS, Overview, StatusRow, counted, innermost, places_marked_as_passed
 from slotwise.pipelines.schedule.environment import DEFAULT, Environment
 from slotwise.server.run_tree import flow_runs_under, task_runs_of
 from slotwise.state.ledger.task_records import FAILED, NOT_STARTED, RUNNING, SKIPPED, SUCCEEDED, WAITING
@@ -131,7 +131,7 @@ def watch_until_the_end(overview: Overview) -> Overview:
     with Live(console=console, transient=True, auto_refresh=False) as live:
         while True:
             rows = overview.rows(ask_services=not overview.is_live)
-            running = [row for row in rows if row.state == RUNNING and row.item is not None]
+            running = [row for row in innermost(rows) if row.state == RUNNING and row.item is not None]
             if not (overview.is_live or (overview.was_killed and running)):
                 return overview
             summary = printable(_summary(overview, rows))
@@ -158,8 +158,12 @@ def _summary(overview: Overview, rows: list[StatusRow]) -> str:
     run, killed = overview.flow_run, " (its process is gone)" if overview.was_killed else ""
     where = f" in {name}" if (name := Environment.of(run).name) not in ("", DEFAULT) else ""
     end = overview.is_live and overview.contents.expected_end
-    expected = f". Expected to end at {datetime.fromisoformat(end).astimezone():%H:%M:%S %Z}" if end else ""
+    expected = _expected(datetime.fromisoformat(end).astimezone()) if end else ""
     return f"{run.name} ({run.id}){where}: {overview.state}{killed}. {counts}{expected}".strip()
+
+
+def _expected(end: datetime) -> str:
+    return f". {'Expected' if end > datetime.now(UTC) else 'It was expected'} to end at {end:%H:%M:%S %Z}"
 
 
 def _prefect_task_runs(overview: Overview) -> Iterator[StatusRow]:

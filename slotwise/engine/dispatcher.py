@@ -195,7 +195,7 @@ class Dispatcher:
                 record_unit(unit, self._history, Run(RUNNING))
                 outcome = yield Try(unit)
             if outcome.run.succeeded and unit.past == Past.NEW:
-                unit.seconds = self._routines.now - began
+                unit.seconds = max(self._routines.now - began, outcome.run.duration or 0)
         except Exception as error:
             outcome = Outcome(
                 Run(FAILED if isinstance(error, SlotwiseError) else UNKNOWN, error=explained(error))

@@ -127,12 +127,12 @@ def _part(unit: Unit) -> tuple[Unit, str]:
 
 
 def _profile_of(task: TaskRun) -> TaskProfile | None:
-    """None where this process has done too little of the task to speak for it."""
+    """None where too little of the task has been done to speak for it."""
     if task.end.state == SKIPPED and task.end.passed:
         return TaskProfile(0, [])
-    timed = (unit for unit in task.units if unit.seconds is not None)
-    rows = [(unit.parts or {}) if task.spec.steps else {"": unit.seconds or 0.0} for unit in timed]
-    if not (task.has_begun and task.is_listed) or 2 * len(rows) < len(task.units):
+    timed = (unit for unit in task.units if unit.seconds_taken is not None)
+    rows = [(unit.parts or {}) if task.spec.steps else {"": unit.seconds_taken or 0.0} for unit in timed]
+    if not task.is_listed or 2 * len(rows) < len(task.units):
         return None
     rounded = [
         {name: round(seconds, 3) for name, seconds in row.items()}

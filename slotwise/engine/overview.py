@@ -58,13 +58,15 @@ class StatusRow:
 COLUMNS = ("task", "item", "state", "id", "duration", "url", "error", "mark")
 
 
-def counted(rows: list[StatusRow]) -> Counter[str]:
-    """The states of the innermost rows: a task counts by its items, and an item with steps by those."""
+def innermost(rows: list[StatusRow]) -> list[StatusRow]:
+    """A task gives way to its items, and an item with steps to those."""
     with_items = {row.task for row in rows if row.item is not None}
     with_steps = {task.rpartition("/")[0] for task in with_items}
-    return Counter(
-        row.state for row in rows if row.task not in (with_items if row.item is None else with_steps)
-    )
+    return [row for row in rows if row.task not in (with_items if row.item is None else with_steps)]
+
+
+def counted(rows: list[StatusRow]) -> Counter[str]:
+    return Counter(row.state for row in innermost(rows))
 
 
 def places_marked_as_passed(rows: Sequence[StatusRow]) -> tuple[str, ...]:

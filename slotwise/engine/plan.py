@@ -118,6 +118,10 @@ class Plan:
                 found[need] = max(found[need], seconds.get(task.name, 0.0) + found[task.name])
         return found
 
+    def longest_path(self, seconds: Mapping[str, float]) -> float:
+        after = self.time_after(seconds)
+        return max((each + after[name] for name, each in seconds.items()), default=0.0)
+
     def with_dependents(self, names: Iterable[str]) -> set[str]:
         found = set(names)
         for task in self.tasks:

@@ -11,7 +11,7 @@ from functools import partial
 
 from slotwise.common.stop import CANCELLED as CANCELLED_IN_PREFECT
 from slotwise.common.stop import Stop
-from slotwise.common.text import duration
+from slotwise.common.text import count, duration
 from slotwise.engine import keeping, marks
 from slotwise.engine.actions import (
     Action,
@@ -220,7 +220,7 @@ class Scheduler:
         # A task that was refused for a change has done nothing, and must be refused again.
         is_refused = bool(task.changed) and not self._history.request.keep_changed
         passed = _is_allowed(task) and not (is_stopped or is_refused)
-        text = task.pipeline.call.explain(task.spec, explained(error))
+        text = task.pipeline.call.explain(task.spec, explained(error)) + _past_its_allowance(task)
         return End(CANCELLED if is_stopped else FAILED, passed, error=text), not is_refused
 
     def _held_back(self, task: TaskRun) -> End | None:
@@ -380,10 +380,11 @@ class Scheduler:
             error = steps_failure(ends) if called.item else pipeline_failure(called.plan.name, ends, reason)
             is_cancelled = task.stop.is_set() or stop.reason == CANCELLED_IN_PREFECT
             return Outcome(Run(CANCELLED if is_cancelled else FAILED, error=error))
-        seconds: float | None = self._routines.now - began
+        # A pipeline that was continued has taken only a part of its time in this process.
+        unit.parts = called.seconds_taken
+        seconds: float | None = max(self._routines.now - began, called.plan.longest_path(unit.parts))
         if unit.past == Past.KEPT and unit.record and not any(each.has_worked for each in tasks):
             seconds = unit.record.seconds
-        unit.parts = called.seconds_taken
         result = None
         try:
             succeeded = [each for each in tasks if called.fields_read and each.end.state == SUCCEEDED]
@@ -458,3 +459,9 @@ def _is_allowed(task: TaskRun) -> bool:
         return allowed
     failed = [unit for unit in task.units if not unit.has_passed]
     return 0 < len(failed) <= allowed and all(unit.run and unit.run.state == FAILED for unit in failed)
+
+
+def _past_its_allowance(task: TaskRun) -> str:
+    allowed, failed = task.spec.allow_failure, sum(bool(u.run and u.run.state == FAILED) for u in task.units)
+    is_past = not isinstance(allowed, bool) and 0 < allowed < failed
+    return f"\nallow_failure lets only {count(allowed, 'item')} fail." if is_past else ""

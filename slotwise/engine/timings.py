@@ -9,7 +9,7 @@ from slotwise.engine.order import Order
 from slotwise.engine.parameters import weight_of
 from slotwise.engine.plan import Policy
 from slotwise.engine.results import Run, label_of
-from slotwise.engine.units import Past, TaskRun, Work
+from slotwise.engine.units import TaskRun, Work
 from slotwise.state.durations import MOST_REMEMBERED, ItemKey, estimate, field_digests, in_environment
 
 Durations = list[tuple[ItemKey, float]]
@@ -62,11 +62,8 @@ def order_of_calls(task: TaskRun) -> Order:
 
 def taken(task: TaskRun, target: str | None, runs: Sequence[Run | None]) -> Iterator[tuple[str, Durations]]:
     """The durations to remember, by the name of their history. `target` is that of the task's adapter, if any."""
-    # A pipeline that was continued has taken only a part of its time in this process.
-    timed = (unit.position for unit in task.units if target or unit.past == Past.NEW)
-    whole = {
-        at: run.duration for at in timed if (run := runs[at]) and run.succeeded and run.duration is not None
-    }
+    timed = enumerate(runs)
+    whole = {at: run.duration for at, run in timed if run and run.succeeded and run.duration is not None}
     found: dict[str, dict[int, float]] = {}
     if not task.spec.steps and (task.has_items or not task.pipeline.caller):
         found[target or _target(task)] = whole

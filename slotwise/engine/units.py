@@ -16,7 +16,7 @@ from slotwise.engine.routines import Event
 from slotwise.engine.slots import Slots
 from slotwise.service import Adapter, Parameters
 from slotwise.state.ledger.records import Record
-from slotwise.state.ledger.task_records import SKIPPED, End, Mark, Round, UnitRecord
+from slotwise.state.ledger.task_records import SKIPPED, SUCCEEDED, End, Mark, Round, UnitRecord
 from slotwise.values.items import Item
 from slotwise.values.references import Scope
 
@@ -113,7 +113,7 @@ class Unit:
     # Its outputs, and where they are stored.
     result: dict[str, Any] | None = None
     stored: Record | None = None
-    # How long its attempt took by the scheduler's clock, if that made all of it. For a call, each task's time too.
+    # How long its attempt took by the scheduler's clock, if it was new then. For a call, each task's time too.
     seconds: float | None = None
     parts: Mapping[str, float] | None = None
     # The outcome that it has whatever an attempt would give, as after a mark. What it has running is cancelled.
@@ -145,6 +145,13 @@ class Unit:
     @property
     def succeeded(self) -> bool:
         return bool(self.run and self.run.succeeded)
+
+    @property
+    def seconds_taken(self) -> float | None:
+        """Where an earlier process did some or all of it, this goes by its run's duration."""
+        if self.seconds is None and self.run and self.run.succeeded:
+            return self.run.duration
+        return self.seconds
 
     def take_retry(self) -> bool:
         """Count a failure, and return whether another attempt may follow it."""
@@ -204,11 +211,11 @@ class TaskRun:
 
     @property
     def seconds_taken(self) -> float | None:
-        """How long it would have taken with no wait for a shared slot. None unless this process did all of it."""
+        """How long it would have taken with no wait for a shared slot. None where that is not known."""
         if self.end.state == SKIPPED and self.end.passed:
             return 0.0
-        seconds = [unit.seconds for unit in self.units if unit.seconds is not None]
-        if not self.has_begun or len(seconds) < len(self.units):
+        seconds = [each for unit in self.units if (each := unit.seconds_taken) is not None]
+        if self.end.state != SUCCEEDED or len(seconds) < len(self.units):
             return None
         return makespan(sorted(seconds, reverse=True), self.slots)
 

@@ -176,6 +176,8 @@ class Views(Observer):
             view.info("Skipped: %s.", task.reason)
         elif is_kept and end.passed:
             view.info("Kept: this %s in an earlier attempt.", end.state.lower())
+        elif end.error and end.passed:
+            view.warning("This failure is allowed, so the tasks after it go on.")
         self._live_subflows.pop(view, None)
         # A task whose own subflow someone has cancelled counts as failed, but that subflow stays Cancelled.
         is_cancelled = end.error and task.stop.reason == CANCELLED_IN_PREFECT

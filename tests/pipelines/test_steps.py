@@ -11,7 +11,7 @@ import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import ArtifactFilter, FlowFilter
 
-from slotwise.engine.overview import Overview
+from slotwise.engine.overview import Overview, innermost
 from slotwise.testing import HELD, active, meanwhile, most_at_once, starts
 from tests.support.pipelines import states, write
 from tests.support.processes import forked, wait_until
@@ -97,7 +97,7 @@ def test_a_failed_step_stops_only_its_item_and_a_resume_goes_on_at_that_step(run
 
 
 @pytest.mark.parametrize(("allowed", "state"), [(2, "Succeeded"), (1, "Skipped")])
-def test_a_number_lets_that_many_items_fail(run, step, allowed, state):
+def test_a_number_lets_that_many_items_fail(run, step, caplog, allowed, state):
     each = step("each", param={"name": "${{ item }}"}, for_each=list("abc"), allow_failure=allowed)
     Path("fail-a").touch()
     Path("fail-c").touch()
@@ -106,6 +106,39 @@ def test_a_number_lets_that_many_items_fail(run, step, allowed, state):
 
     assert states(result) == {"each": "Failed", "report": state}
     assert [note["bad"] for note in step.notes if "bad" in note] == ["['a', 'c']"] * (allowed == 2)
+    assert ("This failure is allowed" in caplog.text) == (allowed == 2)
+    assert ("allow_failure lets only 1 item fail" in result.stderr) == (allowed == 1)
+
+
+def test_an_allowed_failure_is_tried_again_alone_once_it_is_marked_as_failed(run, step, slotwise, unique):
+    tasks = [load(python("copy"), python("merge"), allow_failure=1), step("report", "load")]
+    Path("fail-merge-b").touch()
+    assert run(tasks, "--date", "2026-01-31").returncode == 0
+    Path("fail-merge-b").unlink()
+    before, name = len(step.names), f"{unique} 2026-01-31"
+
+    marked = slotwise("mark", name, "load.merge", "b", "--as", "failed")
+    resumed = slotwise("resume", name)
+
+    assert (marked.returncode, resumed.returncode) == (0, 0), marked.stderr + resumed.stderr
+    assert step.names[before:] == ["merge-b", "report"]
+
+
+def test_a_resumed_run_remembers_the_whole_time_of_what_it_has_kept(run, factory, step, unique, slotwise):
+    first = {"name": "first", "adf": {"pipeline": "marked", "factory": unique, "param": {"seconds": 1}}}
+    tasks = [first, load(remote(unique, "copy", 2), python("merge"), depends_on=["first"])]
+    for name in "abc":
+        Path(f"fail-merge-{name}").touch()
+    run_id = run(tasks).stderr.split()[-1]
+    for name in "abc":
+        Path(f"fail-merge-{name}").unlink()
+
+    assert run(tasks, "--resume").returncode == 0
+
+    planned = {row["task"]: row["end"] - row["start"] for row in json.loads(run(tasks, "--plan").stdout)}
+    assert planned["first"] >= 0.9 and planned["load"] >= 1.9
+    rows = json.loads(slotwise("status", run_id, "--format", "json").stdout)
+    assert [row["duration"] >= 1.9 for row in rows if row["task"] == "load" and row["item"]] == [True] * 3
 
 
 def test_a_step_takes_when_expect_and_run_on_for_its_own_item(run, step):
@@ -153,6 +186,11 @@ def test_after_a_kill_each_step_is_rejoined_and_a_cancel_reaches_it(run, factory
     with Path("log").open("w") as log:
         with forked(["pipeline", "run", "p.yaml"], stdout=log, stderr=log) as process:
             wait_until(lambda: running() == ["copy-b", "copy-c", "merge-a"])
+            run_id = re.search(r"/flow-run/([0-9a-f-]{36})", Path("log").read_text())[1]
+            with get_client(sync_client=True) as client:
+                rows = innermost(Overview(client.read_flow_run(run_id)).rows())
+            watched = [(row.task, row.item[:6]) for row in rows if row.state == "Running"]
+            assert watched == [("load/copy", "name=b"), ("load/copy", "name=c"), ("load/merge", "name=a")]
             process.kill()
         with forked(["pipeline", "run", "p.yaml", "--resume"], stdout=log, stderr=log) as process:
             jobs(factory, "copy-b")[0].finish()

@@ -62,10 +62,7 @@ class ScriptRunner:
         if run.state != UNKNOWN:
             for session in self._inherited:
                 self._close(Session(session))
-        if not run.succeeded:
-            return run
-        records = {id(each): each for each in map(self._finished, self._steps) if each}.values()
-        return replace(run, duration=sum((record.end or {})["seconds"] or 0 for record in records))
+        return replace(run, duration=self._attempts.seconds_of_parts(self._entry)) if run.succeeded else run
 
     def _settle_unfinished(self) -> Run | None:
         """See to its end what an earlier process left running. Returns a Run only to end the item with it."""

@@ -54,6 +54,11 @@ class Attempts:
     def unfinished(self, item: str) -> list[AttemptRecord]:
         return self._items[item].unfinished()
 
+    def seconds_of_parts(self, item: str) -> float:
+        """How long the item's successful parts took together, whichever process ran them."""
+        ends = (record.end or {} for record in self._items[item].all_latest())
+        return sum(end["seconds"] or 0 for end in ends if end.get("phase") == Phase.SUCCEEDED)
+
     def check(self) -> None:
         """Raise NotOwner if this process must leave the remote runs alone."""
         self._writer.check()

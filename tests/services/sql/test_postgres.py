@@ -1,5 +1,6 @@
 """Crashes, cancels and dropped connections on real PostgreSQL. A test holds a statement up with a lock."""
 
+import json
 import re
 import shlex
 from contextlib import contextmanager
@@ -139,6 +140,14 @@ def test_a_timeout_cancels_on_the_server_and_starts_no_more(held, statement):
 
     assert "2 Cancelled, 1 NotStarted" in result.stderr
     assert not held.waiting()
+
+
+def test_a_scripts_duration_counts_the_statements_inside_its_transactions(pg, slotwise, caplog):
+    pg("CREATE TABLE t (n int); BEGIN; INSERT INTO t SELECT 1 FROM pg_sleep(1); COMMIT")
+
+    run_id = re.findall(r"/runs/flow-run/([0-9a-f-]{36})", caplog.text)[-1]
+    [row] = json.loads(slotwise("status", run_id, "--format", "json").stdout)
+    assert row["state"] == "Succeeded" and row["duration"] >= 1
 
 
 def test_statements_that_refuse_a_transaction_run_also_after_a_streamed_query(pg):
