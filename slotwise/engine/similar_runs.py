@@ -75,17 +75,23 @@ class _Earlier:
 
 def run_to_continue(owner: Owner, fan_out: FanOut, names: Collection[str]) -> UUID | None:
     """The root flow run whose work a resumed call continues."""
-    exact, similar = (_earlier_calls(owner, tag) for tag in tags_of(fan_out))
-    same_items = next((each for each in exact if each.ledgers[0].exists), None)
+    exact, similar = tags_of(fan_out)
+    same_items = _newest_with_a_ledger(owner, exact)
     if same_items and same_items.is_unfinished:
         return same_items.root.id
-    for each, _ in zip(similar, range(MOST_RUNS_COMPARED), strict=False):
+    for each, _ in zip(_earlier_calls(owner, similar), range(MOST_RUNS_COMPARED), strict=False):
         if same_items and each.call.id == same_items.call.id:
             break
         # Last night's run may have had exactly these items, while tonight's was edited after its crash.
         if each.is_unfinished and (not same_items or each.shares_an_item(fan_out, names)):
             return each.root.id
+    # Another resume with these items may have taken the work over and finished it since the first look.
+    same_items = _newest_with_a_ledger(owner, exact)
     return same_items.root.id if same_items else None
+
+
+def _newest_with_a_ledger(owner: Owner, tag: str) -> _Earlier | None:
+    return next((each for each in _earlier_calls(owner, tag) if each.ledgers[0].exists), None)
 
 
 def refuse_if_running(owner: Owner, fan_out: FanOut, names: Collection[str]) -> None:
