@@ -62,8 +62,9 @@ def order_of_calls(task: TaskRun) -> Order:
 
 def taken(task: TaskRun, target: str | None, runs: Sequence[Run | None]) -> Iterator[tuple[str, Durations]]:
     """The durations to remember, by the name of their history. `target` is that of the task's adapter, if any."""
-    timed = enumerate(runs)
-    whole = {at: run.duration for at, run in timed if run and run.succeeded and run.duration is not None}
+    whole = {
+        at: run.duration for at, run in enumerate(runs) if run and run.succeeded and run.duration is not None
+    }
     found: dict[str, dict[int, float]] = {}
     if not task.spec.steps and (task.has_items or not task.pipeline.caller):
         found[target or _target(task)] = whole

@@ -89,8 +89,13 @@ class Asker:
     since: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @cached_property
-    def flow_id(self) -> UUID:
+    def _flow_id(self) -> UUID:
         return patiently(lambda: self.ticks.client.create_flow_from_name(self.flow.name), current_stop())
+
+    def new_run(self, labels: Mapping[str, str], moment: datetime | None) -> FlowRun:
+        return create_run(
+            self.ticks.client, self.flow, self._flow_id, self.given, self.schedule, labels, moment
+        )
 
     def plan(self, times: Sequence[datetime]) -> list[Row]:
         known = self.ticks.between(times[0], times[-1])
@@ -161,7 +166,7 @@ class Asker:
         """A new run for the tick, or the earlier one with a request to resume it."""
         client, labels = self.ticks.client, self.ticks.environment.labels
         if not earlier:
-            return create_run(client, self.flow, self.flow_id, self.given, self.schedule, labels, moment)
+            return self.new_run(labels, moment)
         overview = Overview(earlier)
         ask_to_resume(overview, Resume(), review(self.flow, overview, self.given, Resume()))
         client.update_flow_run_labels(overview.flow_run.id, dict(labels))

@@ -25,7 +25,7 @@ from slotwise.pipelines.build.modules import load_flow
 from slotwise.pipelines.build.plan import timetable
 from slotwise.pipelines.language.sources import PipelineFile
 from slotwise.pipelines.runtime.resume import ask_to_resume, review
-from slotwise.pipelines.schedule.dated_runs import ANYWAY, FILES, SKIPPED, create_run, defaults_of
+from slotwise.pipelines.schedule.dated_runs import ANYWAY, FILES, SKIPPED, defaults_of
 from slotwise.pipelines.schedule.environment import Environment
 from slotwise.pipelines.schedule.run_names import overrides_of
 from slotwise.pipelines.schedule.ticks import KEEP, Ticks
@@ -66,8 +66,7 @@ def run(
                 _say_if_unfinished(undated[0])
         labels |= {ANYWAY: "true"} if run_anyway else {}
         labels |= {FILES: json.dumps(dict.fromkeys(files, ""))} if files else {}
-        flow_run = create_run(client, flow, asker.flow_id, given, asker.schedule, labels, time)
-        return run_pending(flow, flow_run, dict(given))  # type: ignore[no-any-return]
+        return run_pending(flow, asker.new_run(labels, time), dict(given))  # type: ignore[no-any-return]
 
 
 def asker_for(
